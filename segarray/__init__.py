@@ -1,0 +1,35 @@
+"""Accurate, repeatable segment reductions for any array, on GPU and CPU."""
+
+from ._public.control import show_config, synchronize, use_backend
+from ._public.reduce import (
+    segment_count,
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_sum,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_min,
+    unsorted_segment_prod,
+    unsorted_segment_sum,
+)
+from ._public.segments import Segments
+
+__all__ = [
+    "Segments",
+    "segment_count",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_sum",
+    "show_config",
+    "synchronize",
+    "unsorted_segment_max",
+    "unsorted_segment_mean",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
+    "unsorted_segment_sum",
+    "use_backend",
+]

@@ -1,0 +1,108 @@
+"""A real GPU, through CuPy's bindings of the CUDA driver."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+try:
+    import cupy as cupy
+except ImportError as error:
+    raise ImportError(
+        'GPU work needs CuPy. Install it with: pip install "segarray[cuda13]" (or "segarray[cuda12]" for CUDA 12)'
+    ) from error
+from cupy.cuda import driver, nvrtc, runtime
+
+from .. import _faults
+from . import compiler
+from .device import Device, Kernel, Launcher, Variant
+
+_FAULT_RECORD_BYTES = 16
+
+_devices: dict[int, "CudaDevice"] = {}
+_lock = threading.RLock()
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int) -> None:
+        self.index = index
+        attribute = partial(runtime.deviceGetAttribute, device=index)
+        major = attribute(runtime.cudaDevAttrComputeCapabilityMajor)
+        self.architecture = 10 * major + attribute(runtime.cudaDevAttrComputeCapabilityMinor)
+        self.multiprocessors = attribute(runtime.cudaDevAttrMultiProcessorCount)
+        self.cache_bytes = attribute(runtime.cudaDevAttrL2CacheSize)
+        self.shared_bytes = attribute(runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin)
+        self._functions: dict[Variant, int] = {}
+        self._kernels: dict[tuple[Variant, int], Kernel] = {}
+        with cupy.cuda.Device(index):
+            # Never freed, as a captured graph may write to it at any time.
+            record = runtime.hostAlloc(
+                _FAULT_RECORD_BYTES, runtime.hostAllocMapped | runtime.hostAllocPortable
+            )
+            self._context = driver.ctxGetCurrent()
+        self.faults = _faults.Record(record, self._synchronize)
+        _faults.watch(self.faults)
+
+    def is_current(self) -> bool:
+        current: bool = driver.ctxGetCurrent() == self._context
+        return current
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        previous = driver.ctxGetCurrent()
+        driver.ctxSetCurrent(self._context)
+        try:
+            yield
+        finally:
+            # A thread that had no context keeps device 0's, which the runtime would choose for it anyway.
+            if previous or self.index:
+                driver.ctxSetCurrent(previous)
+
+    def kernel(self, variant: Variant, threads: int, shared: int) -> Kernel:
+        if (variant, shared) not in self._kernels:
+            with _lock, self.current():
+                function = self._functions.get(variant) or self._load(variant)
+                blocks = driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
+                self._kernels[variant, shared] = Kernel(
+                    function, threads, shared, blocks * self.multiprocessors
+                )
+        return self._kernels[variant, shared]
+
+    def launcher(self, kernel: Kernel, blocks: int, cooperative: bool) -> Launcher:
+        shape = (kernel.handle, blocks, 1, 1, kernel.threads, 1, 1, kernel.shared)
+        if cooperative:
+            return partial(driver.launchCooperativeKernel, *shape)
+        return partial(driver.launchKernel, *shape, extra=0)
+
+    def _load(self, variant: Variant) -> int:
+        module = driver.moduleLoadData(compiler.cubin(variant, self.architecture))
+        function: int = driver.moduleGetFunction(module, variant.name)
+        static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        dynamic = self.shared_bytes - static
+        driver.funcSetAttribute(function, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)
+        self._functions[variant] = function
+        return function
+
+    def _synchronize(self) -> None:
+        with self.current():
+            runtime.deviceSynchronize()
+
+
+def open_device(index: int) -> Device:
+    with _lock:
+        if index not in _devices:
+            _devices[index] = CudaDevice(index)
+        return _devices[index]
+
+
+def report() -> dict[str, str]:
+    lines = {}
+    for index in range(runtime.getDeviceCount()):
+        gpu = runtime.getDeviceProperties(index)
+        memory = gpu["totalGlobalMem"] / 2**30
+        lines[f"cuda:{index}"] = f"{gpu['name'].decode()}, sm_{gpu['major']}{gpu['minor']}, {memory:.0f} GiB"
+    driver_version = runtime.driverGetVersion()
+    lines["cuda driver"] = f"{driver_version // 1000}.{driver_version % 1000 // 10}"
+    lines["nvrtc"] = ".".join(map(str, nvrtc.getVersion()))
+    lines["kernel cache"] = str(compiler.cache_folder())
+    return lines

@@ -1,0 +1,109 @@
+"""A primitive planned for fixed layouts: its scratch size and its launches, ready to replay."""
+
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _faults
+from .._primitives import Primitive
+from .._types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType
+from .device import Device, Kernel, Launcher, Variant
+from .layout import Layout
+
+_TYPE_NAMES: dict[DType, str] = {BOOL: "b8", FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "f32", FLOAT64: "f64"}
+_TYPE_NAMES |= {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in INTEGERS}
+_SCRATCH_ALIGNMENT = 256
+
+
+class Pointer(NamedTuple):
+    """An address that is known only at the call: `offset` bytes into one of the call's buffers."""
+
+    slot: int
+    offset: int = 0
+
+
+class Operand(NamedTuple):
+    pointer: Pointer
+    layout: Layout
+
+
+#: A field of a kernel's `Arguments`. Each takes 8 bytes; None is a null pointer.
+Argument = int | Pointer | None
+
+
+def divide_up(count: int, divisor: int) -> int:
+    return -(-count // divisor)
+
+
+def bits_of(value: np.generic) -> int:
+    """A scalar of at most 8 bytes as a field of `Arguments`."""
+    return int.from_bytes(np.asarray(value).tobytes(), "little", signed=True)
+
+
+class Program:
+    """The call's buffers are its inputs, then its results, then its scratch."""
+
+    def __init__(self, device: Device, primitive: Primitive, inputs: int) -> None:
+        self.device = device
+        self.primitive = primitive
+        self.results = [
+            Operand(Pointer(inputs + i), Layout.dense(*spec)) for i, spec in enumerate(primitive.results)
+        ]
+        self.scratch_bytes = 0
+        #: Inputs, by slot, that their owner must first copy to a dense array of this dtype.
+        self.copies: dict[int, DType] = {}
+        self._scratch_slot = inputs + len(self.results)
+        self._launches: list[tuple[Launcher, array[int], list[tuple[int, int, int]]]] = []
+
+    def dense(self, operand: Operand, dtype: DType | None = None) -> Operand:
+        """`operand` as a C-contiguous array of `dtype`, through a copy if it is not one."""
+        layout = operand.layout
+        dtype = layout.dtype if dtype is None else dtype
+        if layout.is_dense and dtype == layout.dtype:
+            return operand
+        self.copies[operand.pointer.slot] = dtype
+        return Operand(operand.pointer, Layout.dense(layout.shape, dtype))
+
+    def scratch(self, size: int) -> Pointer:
+        """`size` bytes that hold anything when the call starts."""
+        start = self.scratch_bytes
+        self.scratch_bytes += divide_up(size, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        return Pointer(self._scratch_slot, start)
+
+    def kernel(self, name: str, threads: int, shared: int = 0, **defines: DType | str | int) -> Kernel:
+        macros = [
+            (
+                macro,
+                value
+                if isinstance(value, str)
+                else int(value)
+                if isinstance(value, int)
+                else _TYPE_NAMES[value],
+            )
+            for macro, value in defines.items()
+        ]
+        return self.device.kernel(Variant(name, (("THREADS", threads), *macros)), threads, shared)
+
+    def fault(
+        self, error: type[Exception], template: str, bound: int = 0, unsigned: bool = False
+    ) -> tuple[int, int]:
+        """The two fields of a `Fault`."""
+        site = _faults.site(error, template, self.primitive.function, bound, unsigned)
+        return self.device.faults.address, site
+
+    def launch(self, kernel: Kernel, blocks: int, *arguments: Argument, cooperative: bool = False) -> None:
+        # The first word will point at the rest, which is the driver's form for a list of one argument.
+        words = array("q", [0, *[value if isinstance(value, int) else 0 for value in arguments]])
+        pointers = [(at, *value) for at, value in enumerate(arguments, 1) if isinstance(value, Pointer)]
+        self._launches.append((self.device.launcher(kernel, blocks, cooperative), words, pointers))
+
+    def run(self, stream: int, addresses: Sequence[int]) -> None:
+        for launch, template, pointers in self._launches:
+            words = template[:]
+            for at, slot, offset in pointers:
+                words[at] = addresses[slot] + offset
+            address = words.buffer_info()[0]
+            words[0] = address + 8
+            launch(stream, address)

@@ -1,0 +1,82 @@
+"""The one door from the public functions to the back ends."""
+
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from .. import _faults
+from .._types import Spec, supported
+from . import gpu, host
+from .base import HOST, Planner, device_name
+from .registry import library_of
+
+backend: ContextVar[str] = ContextVar("segarray_backend", default="cpu")
+
+
+def apply(
+    planner: Planner, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any = None
+) -> Sequence[Any]:
+    """Run the primitive that `planner` makes of the arrays' specs and `options`.
+
+    The results have the library and device of the first array. The others may be None, of another
+    library, or on the host.
+    """
+    _faults.raise_pending()
+    first = arrays[0]
+    owner = library_of(first)
+    if out is None and (run := gpu.shortcuts.get((planner, options, *map(owner.signature, arrays)))):
+        return run(arrays, None)
+
+    device = owner.device(first)
+    for x in arrays[1:]:
+        if x is not None and (other := library_of(x).device(x)) not in (HOST, device):
+            raise ValueError(
+                f"the arrays are on different devices: {device_name(device)} and {device_name(other)}"
+            )
+    if out is not None:
+        if library_of(out) is not owner:
+            raise TypeError(f"out must be a {owner.name} array like the input, not {type(out).__name__}")
+        if (other := owner.device(out)) != device:
+            raise ValueError(f"out is on {device_name(other)}, but the input is on {device_name(device)}")
+        owner.claim_out(out)
+
+    if device != HOST:
+        results = gpu.apply(owner, device, planner, options, arrays, out)
+    else:
+        run_views = gpu.apply_to_host_arrays if backend.get() == "cuda" else host.apply
+        views = [x if x is None else library_of(x).to_numpy(x) for x in arrays]
+        target = out if out is None else owner.to_numpy(out)
+        results = run_views(owner.defaults(first), planner, options, views, target)
+        if out is None:
+            results = [owner.from_numpy(result, first) for result in results]
+    return results if out is None else (out,)
+
+
+def describe(x: Any) -> Spec:
+    library = library_of(x)
+    if library.device(x) == HOST:
+        view = library.to_numpy(x)
+        return Spec(view.shape, supported(view.dtype))
+    engine = library.engine()
+    return engine.layout(engine.adopt(x)).spec
+
+
+def largest(x: Any) -> int:
+    """The largest of some integers. This waits for the GPU."""
+    library = library_of(x)
+    if library.device(x) == HOST:
+        return int(library.to_numpy(x).max())
+    engine = library.engine()
+    return engine.largest(engine.adopt(x))
+
+
+def host_value(x: Any, index: int) -> int | None:
+    """`x[index]`, or None if reading it would wait for the GPU."""
+    library = library_of(x)
+    return int(library.to_numpy(x)[index]) if library.device(x) == HOST else None
+
+
+def backend_report() -> dict[str, str]:
+    from .. import _cpu
+
+    return _cpu.report() | gpu.report()

@@ -1,0 +1,57 @@
+"""Running a primitive on the CPU, on NumPy views of the caller's arrays."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._primitives import Primitive
+from .._types import Defaults, DType, Shape, Spec, supported
+from .base import Planner
+from .outputs import check_out
+
+View = NDArray[Any]
+
+
+@lru_cache(maxsize=1024)
+def _prepare(
+    defaults: Defaults,
+    planner: Planner,
+    options: tuple[Hashable, ...],
+    *described: tuple[Shape, DType] | None,
+) -> tuple[Primitive, Callable[..., None]]:
+    specs = [each and Spec(each[0], supported(each[1])) for each in described]
+    primitive = planner(defaults, *specs, *options)
+    from .. import _cpu  # Numba takes a second to load, so bad arguments are refused first.
+
+    return primitive, _cpu.plan(primitive, *specs)
+
+
+def check_view(out: View, result: Spec) -> None:
+    check_out(Spec(out.shape, supported(out.dtype)), out.strides, result)
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+
+
+def apply(
+    defaults: Defaults,
+    planner: Planner,
+    options: tuple[Hashable, ...],
+    views: Sequence[Any],
+    out: View | None,
+) -> Sequence[View]:
+    described = [None if view is None else (view.shape, view.dtype) for view in views]
+    primitive, kernel = _prepare(defaults, planner, options, *described)
+    if out is not None:
+        check_view(out, primitive.results[0])
+        overlaps = any(view is not None and np.may_share_memory(view, out) for view in views)
+        if out.flags.c_contiguous and out.flags.aligned and out.dtype.isnative and not overlaps:
+            kernel(*views, out)
+            return (out,)
+    results = [np.empty(*spec) for spec in primitive.results]
+    kernel(*views, *results)
+    if out is not None:
+        out[...] = results[0]
+    return results

@@ -1,0 +1,110 @@
+"""Concrete JAX arrays. On a GPU, kernels run inside a buffer callback, on XLA's stream and memory."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from numpy.typing import NDArray
+
+from .._cuda.layout import Layout, dense_strides
+from .._cuda.program import Program
+from .._types import FLOAT32, INT32, UINT8, UINT32, Defaults, DType, Spec, supported
+from .base import HOST, NUMPY_DEFAULTS, GpuLibrary, Runner, needs_gradients, no_kernels
+
+_NARROW_DEFAULTS = Defaults(INT32, UINT32, FLOAT32)
+
+
+class Jax(GpuLibrary):
+    name = "JAX"
+
+    def device(self, x: Any) -> int:
+        if isinstance(x, jax.core.Tracer):
+            raise needs_gradients("call segarray outside jax.jit, jax.grad and jax.vmap")
+        device, *others = x.devices()
+        if device.platform == "cpu":
+            return HOST
+        if others:
+            raise ValueError(f"the array is spread over {len(others) + 1} devices; put it on one")
+        if device.platform != "gpu":
+            raise no_kernels(device)
+        return int(device.local_hardware_id)
+
+    def to_numpy(self, x: Any) -> NDArray[Any]:
+        return np.asarray(x)
+
+    def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
+        with jax.enable_x64(True):
+            return jax.device_put(result, min(like.devices(), key=lambda device: device.id), may_alias=True)
+
+    def defaults(self, x: Any) -> Defaults:
+        return NUMPY_DEFAULTS if jax.config.jax_enable_x64 else _NARROW_DEFAULTS
+
+    def read_dtype(self, dtype: Any, like: Any) -> DType:
+        wanted = super().read_dtype(dtype, like)
+        if jax.dtypes.canonicalize_dtype(wanted) != wanted:
+            raise TypeError(f"dtype {wanted} needs JAX's jax_enable_x64 option")
+        return wanted
+
+    def claim_out(self, out: Any) -> None:
+        raise TypeError("JAX arrays are immutable and cannot be out")
+
+    def signature(self, x: Any) -> Hashable:
+        if not isinstance(x, jax.Array) or isinstance(x, jax.core.Tracer):
+            return type(x)
+        return x.dtype, x.shape, x.sharding, jax.config.jax_enable_x64
+
+    def layout(self, x: Any) -> Layout:
+        return Layout(x.shape, supported(x.dtype), dense_strides(x.shape), 0)
+
+    def address(self, x: Any) -> int:
+        return int(x.__cuda_array_interface__["data"][0])
+
+    def upload(self, array: NDArray[Any], device: int) -> Any:
+        (target,) = (gpu for gpu in jax.local_devices(backend="gpu") if gpu.local_hardware_id == device)
+        # Without x64, JAX would wrap 64-bit ids into range.
+        with jax.enable_x64(True):
+            return jax.device_put(array, target)
+
+    def adopt(self, x: Any) -> Any:
+        if isinstance(x, jax.Array):
+            return x
+        # XLA takes only dense, aligned memory.
+        engine = super(GpuLibrary, self).engine()
+        view = engine.adopt(x)
+        with jax.enable_x64(True):
+            return jnp.from_dlpack(engine.dense_copy(view, view.dtype))
+
+    def dense_copy(self, x: Any, dtype: DType) -> Any:
+        return x.astype(dtype)
+
+    def largest(self, x: Any) -> int:
+        with jax.enable_x64(True):
+            return int(x.max())
+
+    def runner(self, program: Program) -> Runner:
+        specs = (*program.primitive.results, Spec((program.scratch_bytes,), UINT8))
+
+        def launch(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
+            with program.device.current():
+                program.run(
+                    context.stream, [0 if x is None else self.address(x) for x in (*inputs, *outputs)]
+                )
+
+        @jax.jit
+        def call(*inputs: Any) -> Any:
+            copies = program.copies
+            dense = [self.dense_copy(x, copies[i]) if i in copies else x for i, x in enumerate(inputs)]
+            return buffer_callback(launch, [jax.ShapeDtypeStruct(*spec) for spec in specs])(*dense)[:-1]
+
+        def run(inputs: Sequence[Any], results: Sequence[Any] | None) -> Sequence[Any]:
+            with jax.enable_x64(True):
+                outputs: Sequence[Any] = call(*inputs)
+            return outputs
+
+        return run
+
+
+LIBRARY = Jax()

@@ -1,0 +1,121 @@
+"""torch, on the CPU and on CUDA."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.autograd import forward_ad
+
+from .._cuda.layout import Layout
+from .._types import BFLOAT16, INT64, SUPPORTED, Defaults, DType, Spec, unsupported_dtype
+from .base import HOST, EagerGpuLibrary, needs_gradients, no_kernels
+
+_TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
+_FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+
+
+def _numpy_dtype(dtype: Any) -> DType:
+    if dtype not in _FROM_TORCH:
+        raise unsupported_dtype(dtype)
+    return _FROM_TORCH[dtype]
+
+
+class Torch(EagerGpuLibrary):
+    name = "torch"
+    # Bound straight to torch's C functions, as a small call is mostly Python overhead.
+    address = staticmethod(torch.Tensor.data_ptr)
+    wants_repeatable = staticmethod(torch.are_deterministic_algorithms_enabled)
+
+    def device(self, x: Any) -> int:
+        if x.requires_grad and torch.is_grad_enabled():
+            raise needs_gradients("detach it or use torch.no_grad()")
+        if _is_wrapped(x) or (
+            forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
+        ):
+            raise needs_gradients("call segarray outside torch.func and forward-mode transforms")
+        if x.layout is not torch.strided or x.is_nested:
+            raise TypeError("sparse and nested tensors are not supported; make the tensor dense first")
+        if x.is_cpu:
+            return HOST
+        if not x.is_cuda:
+            raise no_kernels(x.device)
+        return int(x.get_device())
+
+    def to_numpy(self, x: Any) -> NDArray[Any]:
+        if _numpy_dtype(x.dtype) is BFLOAT16:
+            return self.to_numpy(x.detach().resolve_neg().view(torch.int16)).view(BFLOAT16)
+        array: NDArray[Any] = x.numpy(force=True)
+        return array
+
+    def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
+        if result.dtype == BFLOAT16:
+            return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
+        # The view turns C's long long, which equals int64 to NumPy, into the type that torch knows.
+        return torch.from_numpy(result.view(result.dtype.str))
+
+    def defaults(self, x: Any) -> Defaults:
+        return Defaults(INT64, INT64, _FROM_TORCH[torch.get_default_dtype()])
+
+    def read_dtype(self, dtype: Any, like: Any) -> DType:
+        return _numpy_dtype(dtype) if isinstance(dtype, torch.dtype) else super().read_dtype(dtype, like)
+
+    def claim_out(self, out: Any) -> None:
+        if out.requires_grad:
+            raise TypeError("out must not be a tensor that needs gradients")
+        if out.is_neg() or out.is_conj():
+            raise ValueError("out must not be a lazily negated or conjugated view")
+        # So that autograd notices if it had saved the old values.
+        torch.autograd.graph.increment_version(out)
+
+    def signature(self, x: Any) -> Hashable:
+        if not isinstance(x, torch.Tensor) or forward_ad._current_level >= 0:
+            return type(x)
+        try:
+            return (
+                x.dtype,
+                x.shape,
+                x.stride(),
+                x.get_device(),
+                x.data_ptr() & 15,
+                x.requires_grad and torch.is_grad_enabled(),
+                x.is_neg(),
+                x.is_conj(),
+                torch.get_default_dtype(),
+            )
+        except RuntimeError:  # No strides or no memory of its own: `device` names the cause.
+            return type(x)
+
+    def layout(self, x: Any) -> Layout:
+        return Layout(tuple(x.shape), _numpy_dtype(x.dtype), x.stride(), x.data_ptr() & 15)
+
+    def upload(self, array: NDArray[Any], device: int) -> Any:
+        return self.from_numpy(array, None).cuda(device)
+
+    def adopt(self, x: Any) -> Any:
+        if isinstance(x, torch.Tensor):
+            return x.resolve_conj().resolve_neg()
+        # torch aborts the process on a negative stride.
+        return torch.from_dlpack(x.copy() if min(getattr(x, "strides", ()), default=0) < 0 else x)
+
+    def dense_copy(self, x: Any, dtype: DType) -> Any:
+        return x.to(_TO_TORCH[dtype], memory_format=torch.contiguous_format, copy=True)
+
+    def largest(self, x: Any) -> int:
+        # torch has no max of wide unsigned types. float64 is exact far past the limit on segments.
+        return int((x if x.dtype.is_signed else x.double()).max())
+
+    def allocator(self, spec: Spec, device: int) -> Callable[[], Any]:
+        return partial(
+            torch.empty, spec.shape, dtype=_TO_TORCH[spec.dtype], device=torch.device("cuda", device)
+        )
+
+    def stream(self, device: int) -> int:
+        stream: int = torch._C._cuda_getCurrentRawStream(device)
+        return stream
+
+
+LIBRARY = Torch()

@@ -1,0 +1,73 @@
+"""Checks that several functions share."""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._types import BOOL, COMPLEX_PARTS, INT64, INTEGERS, SIZE_LIMIT, DType, Spec
+
+
+def integer(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def within_limit(count: int, what: str) -> int:
+    if count > SIZE_LIMIT:
+        raise ValueError(f"{count} {what} is past the limit of 2^31 - 1 ({SIZE_LIMIT})")
+    return count
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise np.exceptions.AxisError(axis, rank)
+    return axis % rank
+
+
+def choice(value: Any, name: str, *allowed: str | None) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
+
+
+def as_indices(indices: Any) -> Any:
+    """Python sequences as arrays, so that an empty one does not count as floats."""
+    if not isinstance(indices, (list, tuple, range, int, float)):
+        return indices
+    array = np.asarray(indices)
+    return array if array.size else array.astype(INT64)
+
+
+def check_integers(array: Spec, name: str) -> None:
+    if array.dtype not in INTEGERS:
+        raise TypeError(f"{name} must have an integer dtype, not {array.dtype}")
+
+
+@dataclass(frozen=True)
+class Fill:
+    """A `fill_value` that can key a plan: NaN equals NaN, and -0.0 is not 0."""
+
+    text: str
+    number: complex = field(compare=False)
+
+    @classmethod
+    def of(cls, value: Any) -> "Fill":
+        number = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+        if not isinstance(number, (int, float, complex)):
+            raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
+        return cls(repr(number), number)
+
+    def cast(self, dtype: DType) -> np.generic:
+        misfit = ValueError(f"fill_value {self.text} does not fit the result's dtype, {dtype}")
+        if isinstance(self.number, complex) and dtype not in COMPLEX_PARTS:
+            raise misfit
+        try:
+            with np.errstate(over="raise"):
+                value: np.generic = dtype.type(self.number)
+        except (ArithmeticError, TypeError, ValueError):
+            raise misfit from None
+        if (dtype in INTEGERS or dtype == BOOL) and value.item() != self.number:
+            raise misfit
+        return value
