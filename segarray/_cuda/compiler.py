@@ -27,8 +27,8 @@ def cache_folder() -> Path:
 
 
 @cache
-def _headers() -> dict[str, str]:
-    return {path.name: path.read_text("utf-8") for path in sorted(SOURCES.glob("*.cuh"))}
+def _headers() -> dict[bytes, bytes]:
+    return {path.name.encode(): path.read_bytes() for path in sorted(SOURCES.glob("*.cuh"))}
 
 
 def _digest(content: bytes) -> bytes:

@@ -26,12 +26,11 @@ _lock = threading.RLock()
 class CudaDevice(Device):
     def __init__(self, index: int) -> None:
         self.index = index
-        attribute = partial(runtime.deviceGetAttribute, device=index)
-        major = attribute(runtime.cudaDevAttrComputeCapabilityMajor)
-        self.architecture = 10 * major + attribute(runtime.cudaDevAttrComputeCapabilityMinor)
-        self.multiprocessors = attribute(runtime.cudaDevAttrMultiProcessorCount)
-        self.cache_bytes = attribute(runtime.cudaDevAttrL2CacheSize)
-        self.shared_bytes = attribute(runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin)
+        gpu = runtime.getDeviceProperties(index)
+        self.architecture = 10 * gpu["major"] + gpu["minor"]
+        self.multiprocessors = gpu["multiProcessorCount"]
+        self.cache_bytes = gpu["l2CacheSize"]
+        self.shared_bytes = gpu["sharedMemPerBlockOptin"]
         self._functions: dict[Variant, int] = {}
         self._kernels: dict[tuple[Variant, int], Kernel] = {}
         with cupy.cuda.Device(index):

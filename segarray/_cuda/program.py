@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import _faults
 from .._primitives import Primitive
@@ -37,7 +38,7 @@ def divide_up(count: int, divisor: int) -> int:
     return -(-count // divisor)
 
 
-def bits_of(value: np.generic) -> int:
+def bits_of(value: ArrayLike) -> int:
     """A scalar of at most 8 bytes as a field of `Arguments`."""
     return int.from_bytes(np.asarray(value).tobytes(), "little", signed=True)
 

@@ -1,0 +1,30 @@
+// Reduction states that many threads update at once.
+#pragma once
+#include "reductions.cuh"
+
+template <class A> void atomic_join(Sum<A>* cell, Sum<A> other) {
+  if constexpr (is_same<A, i64>) atomicAdd(reinterpret_cast<u64*>(&cell->value), u64(other.value));
+  else atomicAdd(&cell->value, other.value);
+}
+template <class A> void atomic_join(Mean<A>* cell, Mean<A> other) { atomicAdd(&cell->value, other.value); }
+template <class A> void atomic_join(Min<A>* cell, Min<A> other) { atomicMin(&cell->value, other.value); }
+template <class A> void atomic_join(Max<A>* cell, Max<A> other) { atomicMax(&cell->value, other.value); }
+
+// There is no atomic min or max of floats, so those cells hold integers of the same order.
+template <class Cell, class Accumulator> struct Coding {
+  using Held = decltype(Cell::value);
+  static constexpr bool as_integer = is_float<Accumulator> && !is_float<Held>;
+
+  static Held flip_negative(Held bits) { return bits < 0 ? bits ^ highest<Held>() : bits; }
+
+  static Cell encode(Accumulator value) {
+    // NaN becomes the integer that beats all others, which decodes to NaN again.
+    if constexpr (as_integer) return {value != value ? ~Cell::identity().value : flip_negative(from_bits<Held>(value))};
+    else return {Held(value)};
+  }
+
+  static auto decode(Held held) {
+    if constexpr (as_integer) return from_bits<Accumulator>(flip_negative(held));
+    else return held;
+  }
+};

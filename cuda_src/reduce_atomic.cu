@@ -1,0 +1,158 @@
+// Reduction by ids in no order, with atomics on wide cells. A cooperative launch.
+//
+// Updates of one address queue up, so ids that come often are joined on chip first: neighbouring rows
+// within the warp, then in a table in shared memory. The table holds every key if they fit, and else
+// those that a sample of the ids hashes to its slots first.
+#include "atomic_cells.cuh"
+#include "collectives.cuh"
+#include "grouping.cuh"
+
+using Id = ID;
+using Value = VALUE;
+using Result = RESULT;
+using Cell = REDUCTION<CELL>;
+using Code = Coding<Cell, ACCUMULATOR>;
+
+// A team of LANES lanes takes a slice of a row. Each slice of each segment has a key, and PITCH cells.
+// With COUNTED, rows end in a column of ones, which tells the count, or that the segment is empty.
+constexpr int TEAMS = 32 / LANES, BATCH = 8;
+constexpr u32 NO_KEY = ~0u;
+
+struct Arguments {
+  // If null, all ones.
+  const Value* data;
+  i64 outer_stride, row_stride, column_stride;
+  const Id* ids;
+  Cell* cells;
+  Result* result;
+  i64 outer, rows, width, segments, row_slices;
+  // The table is [slots][copies][LANES]. With a `hash_shift`, each slot's key follows it.
+  i64 slots, copies, hash_shift;
+  Fill fill;
+};
+
+struct Table {
+  Cell* cells;
+  u32* keys;
+  u32 slots, copies, hash_shift;
+
+  explicit Table(const Arguments& a) : slots(a.slots), copies(a.copies), hash_shift(a.hash_shift) {
+    cells = reinterpret_cast<Cell*>(dynamic_shared());
+    keys = reinterpret_cast<u32*>(cells + slots * copies * LANES);
+  }
+
+  u32 slot_of(u32 key) const { return hash_shift ? key * 2654435761u >> hash_shift : key; }
+  bool holds(u32 key) const { return !hash_shift || keys[slot_of(key)] == key; }
+  Cell* at(u32 slot, u32 copy, u32 lane) const { return cells + (slot * copies + (copy & (copies - 1))) * LANES + lane; }
+
+  void start(const Arguments& a) const {
+    for (u32 i = threadIdx.x; i < slots * copies * LANES; i += THREADS) cells[i] = Cell::identity();
+    if (!hash_shift || !a.rows) return;
+    const u32 draw = u32(thread_in_grid()) * 2654435761u;
+    const Id id = load(a.ids + __umulhi(draw, a.rows));
+    for (u32 slot = threadIdx.x; slot < slots; slot += THREADS) keys[slot] = NO_KEY;
+    __syncthreads();
+    const u32 key = threadIdx.x % u32(a.outer * a.row_slices) * u32(a.segments) + u32(id);
+    if (in_range(id, a.segments)) atomicCAS(keys + slot_of(key), NO_KEY, key);
+  }
+
+  void flush(const Arguments& a) const {
+    for (u32 i = threadIdx.x; i < slots * LANES; i += THREADS) {
+      const u32 slot = i / LANES, lane = i % LANES;
+      Cell total = Cell::identity();
+#pragma unroll 4
+      for (u32 copy = 0; copy < copies; ++copy) total = total + *at(slot, copy + slot, lane);
+      if (total.value != Cell::identity().value) atomic_join(a.cells + i64(hash_shift ? keys[slot] : slot) * PITCH + lane, total);
+    }
+  }
+};
+
+// Where many teams have the key of the team before, leaves each such run to its last team.
+inline void join_neighbours(u32& key, Cell& cell) {
+  const int lane = lane_index();
+  const u32 follows = ballot(from_lane_below(key, LANES) == key && lane >= LANES && key != NO_KEY);
+  if (__popc(follows) < 6) return;
+  constexpr u32 FIRST_LANES = ((1ull << TEAMS * LANES) - 1) / ((1ull << LANES) - 1);
+  cell = warp_running_sum<LANES>(cell, last_vote(~follows & FIRST_LANES << lane % LANES, lane));
+  if (u64(follows) >> (lane + LANES) & 1) key = NO_KEY;
+}
+
+inline void accumulate(const Arguments& a, const Table& table) {
+  const u32 team = lane_index() / LANES, lane = lane_index() % LANES, rows = a.rows;
+  const u32 row_groups = (a.rows + TEAMS * BATCH - 1) / (TEAMS * BATCH), row_slices = a.row_slices;
+  const u32 items = row_groups * a.outer * a.row_slices;
+  for (u32 item = warp_in_grid(); item < items; item += warps_in_grid()) {
+    const u32 slice = item / row_groups, row = item % row_groups * TEAMS * BATCH + team;
+    const u32 batch = slice / row_slices, column = slice % row_slices * LANES + lane;
+    const bool active = team < TEAMS && column < a.width + COUNTED, reads = a.data && column < a.width;
+    const Value* data = a.data + batch * a.outer_stride + row * a.row_stride + column * a.column_stride;
+
+    Id ids[BATCH];
+    Value values[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const bool present = active && row + i * TEAMS < rows;
+      ids[i] = present ? stream(a.ids + row + i * TEAMS) : Id(0);
+      values[i] = present && reads ? stream(data + i * TEAMS * a.row_stride) : convert<Value>(1.f);
+    }
+
+    u32 keys[BATCH];
+    Cell cells[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const bool kept = active && row + i * TEAMS < rows && in_range(ids[i], a.segments);
+      keys[i] = kept ? slice * u32(a.segments) + u32(ids[i]) : NO_KEY;
+      cells[i] = Code::encode(convert<ACCUMULATOR>(values[i]));
+      // With a copy for each team, no two lanes meet.
+      if (TEAMS > 1 && (table.hash_shift || table.copies < TEAMS)) join_neighbours(keys[i], cells[i]);
+      if (keys[i] != NO_KEY && table.holds(keys[i])) {
+        atomic_join(table.at(table.slot_of(keys[i]), warp_index() * TEAMS + team, lane), cells[i]);
+        keys[i] = NO_KEY;
+      }
+    }
+    if (!table.hash_shift) continue;
+
+    const auto cell_of = [&](int i) { return a.cells + i64(keys[i]) * PITCH + lane; };
+    if constexpr (Cell::selects) {
+      // Few rows beat the best so far, and a load costs less than an atomic.
+      Cell best[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) best[i] = keys[i] == NO_KEY ? cells[i] : Cell{__ldcg(&cell_of(i)->value)};
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i)
+        if ((best[i] + cells[i]).value == best[i].value) keys[i] = NO_KEY;
+    }
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i)
+      if (keys[i] != NO_KEY) atomic_join(cell_of(i), cells[i]);
+  }
+}
+
+inline void write_results(const Arguments& a) {
+  const u32 segments = a.segments, row_slices = a.row_slices;
+  const i64 size = a.outer * a.row_slices * a.segments * LANES;
+#pragma unroll 2
+  for (i64 i = thread_in_grid(); i < size; i += threads_in_grid()) {
+    const u32 key = i / LANES, slice = key / segments, segment = key % segments;
+    const u32 batch = slice / row_slices, column = slice % row_slices * LANES + i % LANES;
+    if (column >= a.width) continue;
+    const Cell cell = a.cells[i64(key) * PITCH + i % LANES];
+    const i64 last_key = i64((batch + 1) * row_slices - 1) * segments + segment;
+    const Cell count = COUNTED ? a.cells[last_key * PITCH + a.width % LANES] : cell;
+    a.result[(batch * a.segments + segment) * a.width + column] =
+        count.value == Cell::identity().value ? a.fill.at<Result>(column) : convert<Result>(Code::decode(cell.finish(COUNTED ? u32(count.value) : 1)));
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) reduce_atomic(const Arguments a) {
+  const Table table(a);
+  const i64 size = a.outer * a.row_slices * a.segments * PITCH;
+  for (i64 i = thread_in_grid(); i < size; i += threads_in_grid()) a.cells[i] = Cell::identity();
+  table.start(a);
+  sync_grid();
+  accumulate(a, table);
+  __syncthreads();
+  table.flush(a);
+  sync_grid();
+  write_results(a);
+}

@@ -1,0 +1,130 @@
+"""Reducing by ids in no order with atomics, where sorting would cost more. See `reduce_atomic.cu`."""
+
+from typing import NamedTuple
+
+from .._reductions import MAX, MEAN, MIN, SUM
+from .._types import FLOATS, INT32, INT64, DType
+from .program import Operand, Program, bits_of, divide_up
+from .rows import Rows
+
+_THREADS = 512
+_BATCH = 8
+_SECTOR_BYTES = 32
+#: Below this many elements, one launch beats the sort's three whatever the width.
+_SMALL_ELEMENTS = 1 << 21
+#: The widest cells of a row that beat the sort, while all cells stay in the L2 cache.
+_MOST_CACHED_ROW_BYTES = 128
+
+_DIRECT_TABLE_BYTES = 96 << 10
+_HASHED_TABLE_BYTES = 32 << 10
+_MOST_COPIES = 128
+_HASHED_COPIES = 16
+
+
+class Cells(NamedTuple):
+    dtype: DType
+    #: Whether rows get a last column of ones.
+    counted: bool
+    lanes: int
+    pitch: int
+    row_slices: int
+    keys: int
+
+    @property
+    def size(self) -> int:
+        return self.keys * self.pitch * self.dtype.itemsize
+
+
+class Table(NamedTuple):
+    slots: int
+    copies: int
+    hash_shift: int
+    size: int
+
+
+def _floor_power_of_two(count: int) -> int:
+    return 1 << count.bit_length() - 1
+
+
+def cells_of(rows: Rows) -> Cells:
+    reduction, dtype = rows.reduction, rows.reduction.total(rows.accumulator)
+    if rows.data is None:
+        dtype = INT32
+    elif reduction.selects and dtype in FLOATS:
+        dtype = INT32 if dtype.itemsize == 4 else INT64
+    # Without a count, a cell that still holds the identity is taken for empty.
+    default_fill = bits_of(rows.result.type(reduction.empty(rows.result)))
+    counted = (
+        reduction is MEAN
+        or rows.fill != (default_fill, default_fill)
+        or (reduction.selects and rows.result != rows.dtype)
+    )
+    columns = rows.width + counted
+    lanes = min(columns, 32)
+    # An atomic costs the same for any part of a sector, so a row should cross as few as it can.
+    sector = _SECTOR_BYTES // dtype.itemsize
+    pitch = divide_up(lanes, sector) * sector if lanes > sector else _floor_power_of_two(2 * lanes - 1)
+    row_slices = divide_up(columns, lanes)
+    return Cells(dtype, counted, lanes, pitch, row_slices, rows.outer * row_slices * rows.segments)
+
+
+def suit(rows: Rows, cache_bytes: int) -> bool:
+    if rows.reduction not in (SUM, MEAN, MIN, MAX):
+        return False
+    cells = cells_of(rows)
+    scratch_limit = 24 * rows.rows + 8 * rows.outer * rows.segments * rows.width + (2 << 20)
+    if cells.size > scratch_limit or max(cells.keys, _items(rows, cells)) >= 1 << 31:
+        return False
+    row_bytes = cells.row_slices * cells.pitch * cells.dtype.itemsize
+    return (
+        rows.outer * rows.rows * rows.width <= _SMALL_ELEMENTS
+        or rows.outer * row_bytes <= _SECTOR_BYTES
+        or (row_bytes <= _MOST_CACHED_ROW_BYTES and cells.size <= cache_bytes * 0.6)
+        # The sort's gather would fetch a whole sector for each short row of each batch.
+        or (rows.outer > 1 and rows.row_bytes < _SECTOR_BYTES // 2)
+    )
+
+
+def table_of(cells: Cells, shared_bytes: int) -> Table:
+    slot_bytes = cells.lanes * cells.dtype.itemsize
+    teams = 32 // cells.lanes
+    if copies := min(_DIRECT_TABLE_BYTES, shared_bytes) // (cells.keys * slot_bytes):
+        copies = _floor_power_of_two(min(copies, _MOST_COPIES, teams * _THREADS // 32))
+        return Table(cells.keys, copies, 0, cells.keys * copies * slot_bytes)
+    copies = _floor_power_of_two(min(_HASHED_COPIES, teams))
+    slots = _floor_power_of_two(_HASHED_TABLE_BYTES // (copies * slot_bytes))
+    return Table(slots, copies, 33 - slots.bit_length(), slots * (copies * slot_bytes + 4))
+
+
+def _items(rows: Rows, cells: Cells) -> int:
+    """The number of batches that warps take in turn."""
+    return rows.outer * cells.row_slices * divide_up(rows.rows, 32 // cells.lanes * _BATCH)
+
+
+def reduce(program: Program, rows: Rows, ids: Operand) -> None:
+    ids = program.dense(ids)
+    cells = cells_of(rows)
+    table = table_of(cells, program.device.shared_bytes)
+    kernel = program.kernel(
+        "reduce_atomic",
+        _THREADS,
+        table.size,
+        REDUCTION=rows.reduction.name.title(),
+        ID=ids.layout.dtype,
+        VALUE=rows.dtype,
+        ACCUMULATOR=rows.accumulator,
+        CELL=cells.dtype,
+        RESULT=rows.result,
+        LANES=cells.lanes,
+        PITCH=cells.pitch,
+        COUNTED=cells.counted,
+    )
+    threads = max(32 * _items(rows, cells), cells.keys * cells.lanes // 4, 1)
+    program.launch(
+        kernel,
+        min(divide_up(threads, _THREADS), kernel.resident_blocks),
+        *(rows.data, *rows.strides, ids.pointer, program.scratch(cells.size), program.results[0].pointer),
+        *(rows.outer, rows.rows, rows.width, rows.segments, cells.row_slices),
+        *(table.slots, table.copies, table.hash_shift, *rows.fill),
+        cooperative=True,
+    )

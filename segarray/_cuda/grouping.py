@@ -1,0 +1,73 @@
+"""Making a grouping from ids, offsets or lengths."""
+
+from .._primitives import BAD_ID, BAD_LENGTH, BAD_OFFSET, GroupIds, GroupRuns
+from .._types import UINT64
+from .device import Kernel
+from .program import Operand, Pointer, Program, divide_up
+
+_THREADS = 512
+#: A thread for each digit.
+_MOST_DIGIT_BITS = 9
+#: Fewer blocks make the grid's barriers cheaper.
+_LEAST_BLOCK_ITEMS = 3584
+
+
+def _blocks(kernel: Kernel, items: int) -> int:
+    # The kernels read one word of each block with one thread each.
+    return min(divide_up(items + 1, _LEAST_BLOCK_ITEMS), kernel.resident_blocks, kernel.threads)
+
+
+def sort_passes(num_segments: int) -> tuple[int, int]:
+    """The passes, and the bits in each, that sort keys up to `num_segments`: the key of dropped rows."""
+    bits = max(num_segments.bit_length(), 1)
+    passes = divide_up(bits, _MOST_DIGIT_BITS)
+    return passes, divide_up(bits, passes)
+
+
+def group_ids(
+    program: Program,
+    ids: Operand,
+    num_segments: int,
+    offsets: Pointer,
+    order: Pointer,
+    strict: bool = False,
+    data: Pointer | None = None,
+) -> None:
+    """With `data`, whose rows are four bytes each, `order` gets the sorted rows and not their numbers."""
+    ids = program.dense(ids)
+    rows, dtype = ids.layout.size, ids.layout.dtype
+    kernel = program.kernel("group_ids", _THREADS, ID=dtype, STRICT=strict)
+    blocks = _blocks(kernel, max(rows, num_segments // 4))
+    passes, digit_bits = sort_passes(num_segments)
+    spare_order, spare_keys = (program.scratch(4 * rows if passes > 1 else 0) for _ in range(2))
+    program.launch(
+        kernel,
+        blocks,
+        *(ids.pointer, data, offsets, order, spare_order, program.scratch(4 * rows), spare_keys),
+        program.scratch(4 * (blocks + 1) << digit_bits),
+        program.scratch(4 * blocks),
+        *(rows, num_segments, passes, digit_bits),
+        *program.fault(IndexError, BAD_ID, num_segments, dtype == UINT64),
+        cooperative=True,
+    )
+
+
+def plan_ids(program: Program, primitive: GroupIds, ids: Operand) -> None:
+    offsets, order = program.results
+    group_ids(program, ids, primitive.num_segments, offsets.pointer, order.pointer, primitive.strict)
+
+
+def plan_runs(program: Program, primitive: GroupRuns, runs: Operand) -> None:
+    runs = program.dense(runs)
+    kernel = program.kernel(
+        "group_runs", _THREADS, RUN=runs.layout.dtype, FROM_LENGTHS=primitive.from_lengths
+    )
+    blocks = _blocks(kernel, primitive.num_segments)
+    program.launch(
+        kernel,
+        blocks,
+        *(runs.pointer, program.results[0].pointer, program.scratch(8 * blocks), program.scratch(4 * blocks)),
+        *(primitive.num_segments, primitive.partial),
+        *program.fault(ValueError, BAD_LENGTH if primitive.from_lengths else BAD_OFFSET),
+        cooperative=True,
+    )
