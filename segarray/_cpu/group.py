@@ -1,0 +1,232 @@
+"""Making groupings from ids, offsets and lengths, and counting their rows."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._primitives import (
+    BAD_ID,
+    BAD_LENGTH,
+    BAD_OFFSET,
+    IN_PLACE,
+    PERMUTED,
+    GroupIds,
+    GroupRuns,
+    SegmentCount,
+)
+from .._types import INT32, INT64, SIZE_LIMIT, DType, Spec
+from . import pool
+from .compiler import Kernel, compile_kernel, inline
+from .vectors import Vector, prefetch
+
+Array = NDArray[Any]
+
+#: Ids are checked for order a block at a time, so that the check vectorises and the block stays in cache.
+_BLOCK = 128
+_ROWS_PER_SCAN = 512 * _BLOCK
+#: With more digits than this, the places that a sorting pass writes to no longer fit in cache.
+_DIGIT_BITS = 16
+
+
+def dense_ids(ids: Array) -> Array:
+    """Ids as contiguous integers of 4 or 8 bytes.
+
+    Kernels read them as signed: an unsigned id that so turns negative was out of range anyway.
+    """
+    if ids.itemsize >= 4 and ids.flags.c_contiguous and ids.dtype.isnative:
+        return ids
+    return ids.astype(id_dtype(ids.itemsize), order="C")
+
+
+def id_dtype(itemsize: int) -> DType:
+    return INT64 if itemsize == 8 else INT32
+
+
+@inline
+def bucket(segment: int, segments: int) -> Any:
+    """Dropped rows share one bucket after the last segment."""
+    return np.int64(min(np.uint64(np.int64(segment)), np.uint64(segments)))
+
+
+@cache
+def _scan_kernel(itemsize: int) -> Kernel:
+    block_of_ids = Vector(id_dtype(itemsize), _BLOCK)
+
+    def scan(tasks: Any, ids: Any, offsets: Any, rows: int, segments: int) -> None:
+        for task in tasks:
+            start = task * _ROWS_PER_SCAN
+            task_end = min(start + _ROWS_PER_SCAN, rows)
+            while start < task_end:
+                end = min(start + _BLOCK, task_end)
+                prefetch(block_of_ids, ids, start + 2 * _BLOCK)
+                falls = False
+                for row in range(max(start, 1), end):
+                    falls |= ids[row] < ids[row - 1]
+                if falls or offsets[segments + 1] != IN_PLACE:
+                    offsets[segments + 1] = PERMUTED
+                    return
+                # The block writes the offsets of the segments after `low`, up to and with `high`.
+                low = max(min(ids[start - 1], segments), -1) if start else -1
+                high = max(min(ids[end - 1], segments), -1) if end < rows else segments
+                if high > low:
+                    for segment in range(low + 1, high + 1):
+                        offsets[segment] = end
+                    # Going backwards leaves each segment's first row, with no branch to mispredict.
+                    row = end - 1
+                    while row >= start and ids[row] > low:
+                        offsets[min(ids[row], segments)] = row
+                        row -= 1
+                    first = end
+                    for back in range(high - low):
+                        first = min(first, offsets[high - back])
+                        offsets[high - back] = first
+                start = end
+
+    return compile_kernel(scan, (), ids=id_dtype(itemsize), offsets=INT32)
+
+
+def find_offsets(ids: Array, offsets: Array) -> bool:
+    """Whether dense `ids` are sorted. If they are, `offsets` now holds their grouping."""
+    rows, segments = ids.size, offsets.size - 2
+    if not rows:
+        offsets[:] = 0
+    offsets[-1] = IN_PLACE
+    tasks = range(-(-rows // _ROWS_PER_SCAN))
+    pool.run(_scan_kernel(ids.itemsize), tasks, ids.nbytes, ids, offsets, rows, segments)
+    return bool(offsets.item(-1) == IN_PLACE)
+
+
+@cache
+def _digit_kernel(itemsize: int, moves: bool) -> Kernel:
+    """Each task steps the counter of each of its rows' digits. With `moves`, the counter is where it goes."""
+
+    def visit_digits(
+        tasks: Any,
+        ids: Any,
+        counters: Any,
+        chunks: int,
+        rows: int,
+        segments: int,
+        shift: int,
+        mask: int,
+        digits: int,
+        order: Any,
+        new_ids: Any,
+        new_order: Any,
+        first_pass: int,
+        keeps_ids: int,
+    ) -> None:
+        for task in tasks:
+            for row in range(rows * task // chunks, rows * (task + 1) // chunks):
+                key = bucket(ids[row], segments)
+                counter = task * digits + (key >> shift & mask)
+                position = counters[counter]
+                counters[counter] = position + 1
+                if moves:
+                    new_order[position] = row if first_pass else order[row]
+                    if keeps_ids:
+                        new_ids[position] = key
+
+    arrays = dict.fromkeys(("counters", "order", "new_ids", "new_order"), INT32)
+    return compile_kernel(visit_digits, moves, ids=id_dtype(itemsize), **arrays)
+
+
+def _count_digits(ids: Array, segments: int, shift: int, mask: int) -> tuple[Array, tuple[Any, ...]]:
+    """How often each digit comes up in each chunk of the rows, and the arguments that found it."""
+    digits = min(segments >> shift, mask) + 1
+    work = 4 * ids.nbytes  # Counting is slower than reading.
+    chunks = max(min(pool.threads_for(work), 2 * ids.size // digits), 1)
+    # The padding keeps two threads' counters out of one cache line.
+    counts = np.zeros((chunks, digits + 32), INT32)
+    arguments = (range(chunks), work, ids, counts, chunks, ids.size, segments, shift, mask, digits + 32)
+    pool.run(_digit_kernel(ids.itemsize, False), *arguments, None, None, None, 0, 0)
+    return counts, arguments
+
+
+@cache
+def _starts_kernel() -> Kernel:
+    def counts_to_starts(counters: Any, chunks: int, digits: int) -> None:
+        position = 0
+        for digit in range(digits):
+            for chunk in range(chunks):
+                count = counters[chunk * digits + digit]
+                counters[chunk * digits + digit] = position
+                position += count
+
+    return compile_kernel(counts_to_starts, (), counters=INT32)
+
+
+def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
+    """Group dense `ids` by a stable radix sort, whose chunks of rows are equal whatever the skew."""
+    segments = offsets.size - 2
+    bits = max(segments.bit_length(), 1)
+    passes = -(-bits // _DIGIT_BITS)
+    step = -(-bits // passes)
+    previous = None
+    for index in range(passes):
+        counters, arguments = _count_digits(ids, segments, index * step, (1 << step) - 1)
+        _starts_kernel()(counters, *counters.shape)
+        if passes == 1:
+            offsets[:-1] = counters[0, : segments + 1]
+        new_ids = np.empty(ids.size if passes > 1 else 0, INT32)
+        new_order = order if index == passes - 1 else np.empty_like(order)
+        move = _digit_kernel(ids.itemsize, True)
+        pool.run(move, *arguments, previous, new_ids, new_order, index == 0, passes > 1)
+        ids, previous = new_ids, new_order
+    if passes > 1:
+        find_offsets(ids, offsets)
+    offsets[-1] = PERMUTED
+
+
+def plan_ids(primitive: GroupIds, spec: Spec) -> Callable[..., None]:
+    bound = primitive.num_segments
+
+    def group(ids: Array, offsets: Array, order: Array) -> None:
+        if primitive.strict and ids.size and not 0 <= int(ids.min()) <= int(ids.max()) < bound:
+            value = ids.flat[np.argmax((ids < 0) | (ids >= bound))]
+            raise IndexError(BAD_ID.format(function=primitive.function, value=value, bound=bound))
+        ids = dense_ids(ids)
+        if not find_offsets(ids, offsets):
+            sort_rows(ids, offsets, order)
+
+    return group
+
+
+def plan_runs(primitive: GroupRuns, spec: Spec) -> Callable[..., None]:
+    def group(runs: Array, offsets: Array) -> None:
+        bad = (runs < 0) | (runs > SIZE_LIMIT)
+        if primitive.from_lengths:
+            # The sum can only wrap after an entry that is already marked.
+            ends = np.cumsum(runs, dtype=INT64)
+            bad |= ends > SIZE_LIMIT
+        else:
+            ends = runs[1:]
+            bad[1:] |= ends < runs[:-1]
+            bad[0] |= runs[0] != 0 and not primitive.partial
+        if bad.any():
+            message = BAD_LENGTH if primitive.from_lengths else BAD_OFFSET
+            raise ValueError(message.format(function=primitive.function, value=bad.argmax()))
+        offsets[0] = 0 if primitive.from_lengths else runs[0]
+        offsets[1:-1] = ends
+        offsets[-1] = IN_PLACE
+
+    return group
+
+
+def plan_count(primitive: SegmentCount, spec: Spec) -> Callable[..., None]:
+    segments = primitive.num_segments
+
+    def count_grouped(offsets: Array, counts: Array) -> None:
+        np.subtract(offsets[1:-1], offsets[:-2], out=counts)
+
+    def count_ids(ids: Array, counts: Array) -> None:
+        ids, offsets = dense_ids(ids), np.empty(segments + 2, INT32)
+        if find_offsets(ids, offsets):
+            count_grouped(offsets, counts)
+        else:
+            np.sum(_count_digits(ids, segments, 0, SIZE_LIMIT)[0][:, :segments], axis=0, out=counts)
+
+    return count_grouped if primitive.grouped else count_ids

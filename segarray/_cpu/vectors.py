@@ -1,0 +1,178 @@
+"""SIMD vectors for kernels, of any length. LLVM splits them into the registers that the machine has.
+
+Left to vectorise a loop over columns itself, LLVM keeps the accumulators in memory and runs narrow rows
+one element at a time. Here they stay in registers, and the order of additions is the kernel's own.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
+
+from .._types import FLOATS, DType
+from .compiler import Pointer, scalar_type
+from .convert import cast, constant, element_type
+
+CACHE_LINE = 64
+_WORD = ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, element: DType, lanes: int) -> None:
+        super().__init__(f"Vector({element}, {lanes})")
+        self.element, self.lanes = element, lanes
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(element_type(vector.element), vector.lanes))
+
+
+def _operation(define: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+    """A function for kernels, from `(*types) -> (result type, (context, builder, *values) -> value)`."""
+
+    def resolve(typing: Any, *arguments: Any, **named: Any) -> Any:
+        kinds = [types.unliteral(each) for each in (*arguments, *named.values())]
+        result, emit = define(*[getattr(kind, "instance_type", kind) for kind in kinds])
+        return result(*kinds), lambda context, builder, _, values: emit(context, builder, *values)
+
+    parameters = inspect.signature(define).parameters.values()
+    typing = inspect.Parameter("typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    resolve.__signature__ = inspect.Signature([typing, *parameters])  # type: ignore[attr-defined]
+    resolve.__name__ = define.__name__
+    operation: Callable[..., Any] = intrinsic(resolve)
+    return operation
+
+
+def _address(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
+    return builder.bitcast(
+        builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer()
+    )
+
+
+def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(_WORD, len(lanes))([_WORD(i) for i in lanes]))
+
+
+def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, _WORD(0))
+    return _shuffle(builder, single, [0] * lanes)
+
+
+@_operation
+def load(kind: Vector, array: Pointer, index: Any) -> Any:
+    """The elements from `array[index]` on, converted to `kind`."""
+
+    def emit(context: Any, builder: Any, _: Any, pointer: Any, at: Any) -> Any:
+        stored = builder.load(_address(builder, pointer, at, kind.lanes), align=1)
+        return cast(builder, stored, array.element, kind.element)
+
+    return kind, emit
+
+
+@_operation
+def store(array: Pointer, index: Any, vector: Vector) -> Any:
+    """Write from `array[index]` on, converting to the array's dtype."""
+
+    def emit(context: Any, builder: Any, pointer: Any, at: Any, value: Any) -> None:
+        stored = cast(builder, value, vector.element, array.element)
+        builder.store(stored, _address(builder, pointer, at, vector.lanes), align=1)
+
+    return types.none, emit
+
+
+@_operation
+def convert(kind: Vector, vector: Vector) -> Any:
+    return kind, lambda context, builder, _, value: cast(builder, value, vector.element, kind.element)
+
+
+@_operation
+def splat(like: Vector, number: Any) -> Any:
+    """`number` in every lane of a vector type, or of a vector's type."""
+
+    def emit(context: Any, builder: Any, _: Any, value: Any) -> Any:
+        return _repeat(builder, context.cast(builder, value, number, scalar_type(like.element)), like.lanes)
+
+    return like, emit
+
+
+@_operation
+def first_lanes(vector: Vector, count: Any, rest: Vector) -> Any:
+    """The first `count` lanes of `vector`, and the others of `rest`."""
+
+    def emit(context: Any, builder: Any, value: Any, taken: Any, other: Any) -> Any:
+        limit = _repeat(builder, builder.trunc(taken, _WORD), vector.lanes)
+        lanes = limit.type([_WORD(i) for i in range(vector.lanes)])
+        return builder.select(builder.icmp_signed("<", lanes, limit), value, other)
+
+    return vector, emit
+
+
+@_operation
+def halves(vector: Vector) -> Any:
+    half = vector.lanes // 2
+    pair = types.UniTuple(Vector(vector.element, half), 2)
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        parts = [_shuffle(builder, value, list(range(start, start + half))) for start in (0, half)]
+        return context.make_tuple(builder, pair, parts)
+
+    return pair, emit
+
+
+@_operation
+def prefetch(kind: Vector, array: Pointer, index: Any) -> Any:
+    """Start to fetch what `load` would read. Any index is safe."""
+
+    def emit(context: Any, builder: Any, _: Any, pointer: Any, at: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _WORD, _WORD, _WORD])
+        hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for offset in range(0, kind.lanes * array.element.itemsize, CACHE_LINE):
+            line = cgutils.pointer_add(builder, builder.gep(pointer, [at]), offset, cgutils.voidptr_t)
+            builder.call(hint, [line, _WORD(0), _WORD(3), _WORD(1)])
+
+    return types.none, emit
+
+
+@_operation
+def stack_array(kind: Vector) -> Any:
+    """A pointer to room for one `kind`, private to the thread."""
+
+    def emit(context: Any, builder: Any, _: Any) -> Any:
+        return cgutils.alloca_once(builder, element_type(kind.element), kind.lanes)
+
+    return Pointer(kind.element), emit
+
+
+def _arithmetic(for_floats: str, for_integers: str) -> Callable[..., Any]:
+    def arithmetic(left: Vector, right: Vector) -> Any:
+        name = for_floats if left.element in FLOATS else for_integers
+        return left, lambda context, builder, a, b: getattr(builder, name)(a, b)
+
+    return _operation(arithmetic)
+
+
+def _extreme(beats: str) -> Callable[..., Any]:
+    def extreme(left: Vector, right: Vector) -> Any:
+        def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+            if left.element not in FLOATS:
+                compare = builder.icmp_signed if left.element.kind == "i" else builder.icmp_unsigned
+                return builder.select(compare(beats, b, a), b, a)
+            # The comparison keeps a NaN on the left, and the second choice one on the right.
+            best = builder.select(builder.fcmp_ordered(beats, b, a), b, a)
+            return builder.select(builder.fcmp_unordered("uno", b, constant(b, 0)), b, best)
+
+        return left, emit
+
+    return _operation(extreme)
+
+
+add = _arithmetic("fadd", "add")
+multiply = _arithmetic("fmul", "mul")
+divide = _arithmetic("fdiv", "sdiv")
+minimum = _extreme("<")
+maximum = _extreme(">")
