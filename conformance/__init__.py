@@ -1,0 +1,1 @@
+"""What segarray promises, checked against one reference on every array library and device present."""

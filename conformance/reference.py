@@ -1,0 +1,118 @@
+"""The one oracle: what each function should give, and how far from it the contract lets a result be."""
+
+import math
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+_UFUNCS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+class Expected(NamedTuple):
+    dtype: np.dtype
+    #: Before rounding to `dtype`.
+    exact: np.ndarray
+    #: The largest error allowed in each cell; for complex cells, in each part.
+    bound: np.ndarray
+
+
+def is_integral(dtype):
+    return dtype.kind in "biu"
+
+
+def result_dtype(reduction, dtype, defaults):
+    signed, unsigned, floating = defaults
+    if not is_integral(dtype) or reduction in ("min", "max"):
+        return np.dtype(dtype.name)
+    return np.dtype(floating if reduction == "mean" else unsigned if dtype.kind == "u" else signed)
+
+
+def segment_count(ids, num_segments):
+    return np.bincount(ids[_kept(ids, num_segments)].astype(np.int64), minlength=num_segments)
+
+
+def segment_reduce(reduction, data, ids, num_segments, dtype, axis=0, fill_value=None):
+    """`dtype` is the result's."""
+    if dtype.kind == "c":
+        part, fill = np.finfo(dtype).dtype, complex(fill_value or 0)
+        real = segment_reduce(reduction, data.real, ids, num_segments, part, axis, fill.real)
+        imag = segment_reduce(reduction, data.imag, ids, num_segments, part, axis, fill.imag)
+        return Expected(dtype, real.exact + 1j * imag.exact, real.bound + 1j * imag.bound)
+
+    axis %= data.ndim + (ids.ndim == 0)
+    before, after = data.shape[:axis], data.shape[axis + ids.ndim :]
+    outer, inner = math.prod(before), math.prod(after)
+    kept = _kept(ids, num_segments).ravel()
+    values = data.reshape(outer, ids.size, inner)[:, kept].astype(_working_dtype(dtype)).ravel()
+    segments = np.arange(outer)[:, None] * num_segments + ids.ravel()[kept].astype(np.int64)
+    cells = (segments[:, :, None] * inner + np.arange(inner)).ravel()
+    size = outer * num_segments * inner
+
+    def fold(reduction, values):
+        result = np.full(size, _identity(reduction, values.dtype), values.dtype)
+        with np.errstate(invalid="ignore"):
+            _UFUNCS[reduction].at(result, cells, values)
+        return result
+
+    exact, count = fold(reduction, values), np.bincount(cells, minlength=size)
+    double = dtype == np.float64
+    if is_integral(dtype) or reduction in ("min", "max"):
+        bound = np.zeros(size)
+    elif reduction == "prod":
+        bound = np.expm1(count * 2.0 ** (-53 if double else -24)) * np.abs(np.nan_to_num(exact))
+    else:
+        bound = (count * 2.0**-53 if double else 1e-5) * fold("sum", np.abs(values))
+    if reduction == "mean":
+        exact, bound = exact / np.maximum(count, 1), bound / np.maximum(count, 1)
+    if fill_value is not None:
+        exact[count == 0] = dtype.type(fill_value)
+    shape = (*before, num_segments, *after)
+    return Expected(dtype, exact.reshape(shape), bound.reshape(shape))
+
+
+def assert_close(result, expected):
+    dtype, exact, bound = expected
+    assert result.dtype == dtype
+    assert result.shape == exact.shape
+    if dtype.kind == "c":
+        for part in (np.real, np.imag):
+            assert_close(part(result), Expected(part(result).dtype, part(exact), part(bound)))
+        return
+    if is_integral(dtype):
+        right = result == exact
+    else:
+        result = result.astype(exact.dtype)
+        with np.errstate(invalid="ignore", over="ignore"):
+            slack = np.where(np.isfinite(exact), bound, 0)
+            low, high = exact - slack, exact + slack
+            if ml_dtypes.finfo(dtype).bits == 16:
+                # The bound holds before the one rounding to 16 bits.
+                low, high = low.astype(dtype).astype(exact.dtype), high.astype(dtype).astype(exact.dtype)
+        right = ((low <= result) & (result <= high)) | (np.isnan(result) & np.isnan(exact))
+    if not right.all():
+        at = np.unravel_index(np.argmin(right), right.shape)
+        raise AssertionError(
+            f"{np.count_nonzero(~right)} of {right.size} cells are wrong; at {tuple(map(int, at))}, "
+            f"{result[at]} should be within {bound[at]} of {exact[at]}"
+        )
+
+
+def _kept(ids, num_segments):
+    return (ids >= 0) & (ids < num_segments)
+
+
+def _working_dtype(result):
+    if is_integral(result):
+        return result
+    # A float64 reference could by itself use up the bound of a float64 result.
+    return np.longdouble if result == np.float64 else np.float64
+
+
+def _identity(reduction, dtype):
+    if reduction not in ("min", "max"):
+        return int(reduction == "prod")
+    if dtype.kind == "b":
+        return reduction == "min"
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_integral(dtype) else (-np.inf, np.inf)
+    return high if reduction == "min" else low

@@ -1,0 +1,46 @@
+"""The oracle gives known values, and rejects results just outside the contract."""
+
+import numpy as np
+import pytest
+
+from . import reference
+from .cases import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT64
+
+
+@pytest.mark.parametrize(
+    ("reduction", "values"),
+    [
+        ("sum", [6, 0, 3]),
+        ("mean", [3, 0, 3]),
+        ("prod", [8, 1, 3]),
+        ("min", [2, np.inf, 3]),
+        ("max", [4, -np.inf, 3]),
+    ],
+)
+def test_known_values(reduction, values):
+    data, ids = np.array([2, 3, np.nan, 4, np.nan]), np.array([0, 2, -1, 0, 3])
+    assert reference.segment_reduce(reduction, data, ids, 3, FLOAT32).exact.tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("reduction", "dtype", "data", "right", "wrong"),
+    [
+        ("sum", FLOAT32, [1, 1], 2 + 1.9e-5, 2 + 2.1e-5),
+        ("sum", FLOAT64, [1, 1], 2 + 2**-51, 2 + 2**-50),
+        ("sum", FLOAT16, [2048, 1.5], 2050, 2048),
+        ("sum", BFLOAT16, [256, 1.5], 258, 256),
+        ("sum", COMPLEX64, [1j, 1j], 2j, 2.001j),
+        ("sum", INT64, [2**60, 1], 2**60 + 1, 2**60),
+        ("sum", FLOAT32, [np.inf, 1], np.inf, 3e38),
+        ("sum", FLOAT32, [1, 1], 2, np.nan),
+        ("mean", FLOAT32, [1, 1], 1 + 0.9e-5, 1 + 1.1e-5),
+        ("prod", FLOAT32, [1, 1], 1 + 2**-23, 1 + 2**-22),
+        ("max", FLOAT32, [1, 0], 1, 1 + 2**-23),
+        ("max", FLOAT32, [1, np.nan], np.nan, 1),
+    ],
+)
+def test_bounds_are_tight(reduction, dtype, data, right, wrong):
+    expected = reference.segment_reduce(reduction, np.array(data, dtype), np.zeros(2, int), 1, dtype)
+    reference.assert_close(np.array([right], dtype), expected)
+    with pytest.raises(AssertionError, match="1 of 1 cells are wrong"):
+        reference.assert_close(np.array([wrong], dtype), expected)

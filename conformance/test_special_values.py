@@ -1,0 +1,51 @@
+"""NaN, infinities, subnormals and the accuracy of long sums."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from .cases import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, REDUCTIONS, WIDE, Case, both
+from .checks import check_reduce
+
+OTHER_FLOATS = [("min", FLOAT16), ("max", BFLOAT16), ("min", FLOAT64)]
+
+
+@pytest.mark.parametrize("width", [1, WIDE])
+@pytest.mark.parametrize("pattern", ["power-law", "shuffled-out-of-range"])
+@pytest.mark.parametrize(("reduction", "dtype"), [(name, FLOAT32) for name in REDUCTIONS] + OTHER_FLOATS)
+def test_nan_and_infinity_stay_in_their_segment(target, reduction, dtype, pattern, width):
+    width = width if width == 1 or dtype == FLOAT32 else 48
+    case = Case(pattern, target.elements // 8 // width, 100)
+    data, rng = case.data(width, dtype=dtype, reduction=reduction), np.random.default_rng(0)
+    # A NaN with its sign bit set sorts apart from the other where floats are compared as integers.
+    specials = np.repeat([np.nan, -np.nan, np.inf, -np.inf, 0], 10 * width).astype(dtype)
+    data.reshape(-1)[rng.choice(data.size, specials.size, replace=False)] = specials
+    check_reduce(target, both(reduction), data, case.ids(), case.segments)
+
+
+@pytest.mark.parametrize("width", [1, 48])
+@pytest.mark.parametrize(
+    ("reduction", "dtype"),
+    [*(("sum", dtype) for dtype in FLOATS), ("min", FLOAT32), ("max", FLOAT32), *OTHER_FLOATS],
+)
+def test_subnormals_survive(target, reduction, dtype, width):
+    case = Case("shuffled", 9000 // width, 3000 // width)
+    steps = np.random.default_rng(0).integers(-5, 10, (case.rows, width))
+    data = (steps * float(ml_dtypes.finfo(dtype).smallest_subnormal)).astype(dtype)
+    check_reduce(target, both(reduction), data, case.ids(), case.segments)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_float16_overflows_only_in_the_result(target, reduction):
+    data = np.array([60_000, 60_000, -60_000, 60_000, 60_000], np.float16)
+    check_reduce(target, both(reduction), data, np.array([0, 0, 0, 1, 1], np.int32), 2)
+
+
+@pytest.mark.parametrize("width", [1, WIDE])
+@pytest.mark.parametrize("pattern", ["hub", "shuffled-hub"])
+def test_small_values_are_not_lost_behind_a_large_one(target, pattern, width):
+    # Each is just under half a float32 step of the large one, so 170 added to it in turn break the bound.
+    case = Case(pattern, target.elements // 2 // width, 3)
+    data, ids = np.full((case.rows, width), 0.999, np.float32), case.ids()
+    data[np.unique(ids, return_index=True)[1]] = 2**24
+    check_reduce(target, both("sum"), data, ids, case.segments)

@@ -1,0 +1,95 @@
+"""The `target` fixture, which runs a test on each array library and device, and `run_python`."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+# JAX reads this when it starts. Without it, the first of several workers takes most of the GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+pytest.register_assert_rewrite("conformance")
+
+import segarray as sa  # noqa: E402
+from conformance import targets  # noqa: E402
+
+settings.register_profile(
+    "conformance",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=10,
+    # A case is a few numbers already, and each step of shrinking it could compile a kernel.
+    phases=[Phase.explicit, Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("conformance")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--targets",
+        type=lambda names: names.split(","),
+        help=f"run on these, and fail if one is missing (default: all present): {','.join(targets.NAMES)}",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "targets(*names): run only on these libraries and devices")
+    if unknown := set(config.getoption("targets") or ()) - set(targets.NAMES):
+        raise pytest.UsageError(f"unknown targets {sorted(unknown)}; choose from {', '.join(targets.NAMES)}")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("targets")
+        names = metafunc.config.getoption("targets") or targets.present()
+        metafunc.parametrize("target", [n for n in names if not marker or n in marker.args], indirect=True)
+
+
+def pytest_make_parametrize_id(val):
+    return val.name if isinstance(val, np.dtype) else None
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [
+        item
+        for item in items
+        if not any(targets.lacks(_parameters(item).get("target"), dtype) for dtype in _dtypes(item))
+    ]
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _dtypes(item):
+    return [value for value in _parameters(item).values() if isinstance(value, np.dtype)]
+
+
+@pytest.fixture
+def target(request):
+    """A test that needs 16-bit floats or a 64-bit type must have that `np.dtype` as a parameter."""
+    target = targets.load(request.param)
+    with target.active(_dtypes(request.node)):
+        yield target
+        # So that a stray GPU fault fails the test that caused it.
+        sa.synchronize()
+
+
+@pytest.fixture
+def run_python(pytestconfig):
+    """Runs a script in a fresh interpreter, which must succeed. Keywords are environment variables."""
+
+    def run(script, *arguments, cwd=pytestconfig.rootpath, **variables):
+        command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run
