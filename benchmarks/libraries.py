@@ -1,0 +1,126 @@
+"""The libraries that calls run on: how each gets its arrays, compiles and finishes."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from .model import Call
+
+# JAX would otherwise take most of the GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# A pool of compiler processes would compete with the timings.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+
+def synchronize(result: Any = None) -> None:
+    if hasattr(result, "block_until_ready"):
+        result.block_until_ready()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def _to_cupy(tensor: torch.Tensor) -> Any:
+    import cupy
+
+    return cupy.from_dlpack(tensor)
+
+
+def _to_jax(tensor: torch.Tensor) -> Any:
+    import jax.numpy as jnp
+
+    return jnp.from_dlpack(tensor.int() if tensor.dtype == torch.int64 else tensor)
+
+
+def _jax_precision(arguments: list) -> AbstractContextManager:
+    import jax
+
+    wide = any(getattr(x, "dtype", None) == torch.float64 for x in arguments)
+    return jax.enable_x64(True) if wide else nullcontext()
+
+
+@cache
+def _jitted(function: Callable, static: tuple[int, ...]) -> Callable:
+    import jax
+
+    return jax.jit(function, static_argnums=static)
+
+
+def _jit(function: Callable, arguments: tuple) -> Callable:
+    return _jitted(function, tuple(i for i, x in enumerate(arguments) if not hasattr(x, "shape")))
+
+
+def _blocking(function: Callable, arguments: tuple) -> Callable:
+    """On the CPU, JAX may overlap independent calls, so the last to start need not be the last to end."""
+    if next(iter(arguments[0].devices())).platform != "cpu":
+        return function
+    return lambda *arguments: function(*arguments).block_until_ready()
+
+
+@cache
+def compiled(function: Callable) -> Callable:
+    import torch._dynamo.config as dynamo
+    import torch._inductor.config as inductor
+
+    # Each shape is a recompile. With `fullgraph`, passing the limit is an error rather than eager mode.
+    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = 1024
+    # Launch settings tuned while other workers share the GPU must not be kept.
+    inductor.autotune_local_cache = False
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+@dataclass(frozen=True)
+class Library:
+    module: str
+    #: The sets of rows in which it takes part.
+    kinds: tuple[str, ...] = ("gpu", "cpu")
+    convert: Callable[[torch.Tensor], Any] = lambda tensor: tensor
+    wrap: Callable[[Callable, tuple], Callable] = lambda function, arguments: function
+    context: Callable[[list], AbstractContextManager] = lambda arguments: nullcontext()
+
+
+_on_numpy = partial(Library, kinds=("cpu",), convert=torch.Tensor.numpy)
+_on_jax = partial(Library, "jax", convert=_to_jax, context=_jax_precision)
+
+PEERS = {
+    "torch": Library("torch"),
+    "compile": Library("torch", ("gpu",), wrap=lambda function, arguments: compiled(function)),
+    "jax": _on_jax(wrap=lambda function, arguments: _blocking(_jit(function, arguments), arguments)),
+    "torch_scatter": Library("torch_scatter"),
+    "cusparse": Library("torch", ("gpu",)),
+    "liger": Library("liger_kernel", ("gpu",)),
+    "pyg": Library("torch_geometric"),
+    "numpy": _on_numpy("numpy"),
+    "scipy": _on_numpy("scipy"),
+    "numbagg": _on_numpy("numbagg"),
+    "groupies": _on_numpy("numpy_groupies"),
+}
+#: The arrays besides torch's that segarray is timed on.
+ARRAYS = {
+    "CuPy": Library("cupy", ("gpu",), _to_cupy),
+    "NumPy": PEERS["numpy"],
+    "JAX": _on_jax(wrap=_blocking),
+}
+LIBRARIES = PEERS | ARRAYS
+
+
+@cache
+def available(library: str, kind: str) -> bool:
+    return kind in LIBRARIES[library].kinds and find_spec(LIBRARIES[library].module) is not None
+
+
+@contextmanager
+def bound(call: Call, inputs: Any) -> Iterator[Callable[[], Any]]:
+    """`call` as a function of no arguments, with all that is not to be timed already done."""
+    library = LIBRARIES[call.library]
+    given = [getattr(inputs, name) for name in call.arguments.split()]
+    with library.context(given), call.context():
+        arguments = call.prepare(*(library.convert(x) if torch.is_tensor(x) else x for x in given))
+        synchronize()
+        yield partial(library.wrap(call.function, arguments), *arguments)

@@ -1,0 +1,107 @@
+"""Measuring the rows of a case. Each gives a dictionary that JSON can hold."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.autograd import DeviceType
+from torch.profiler import ProfilerActivity, profile
+
+import segarray as sa
+
+from .check import fault, mismatch
+from .libraries import bound, synchronize
+from .model import Call, Case, Expected, Row
+from .plan import Plan
+from .timing import batch, per_call
+
+#: A peer this many times slower than the best so far gets one batch.
+HOPELESS = 3
+PROFILED_CALLS = 3
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
+
+
+def _scratch(run: Callable[[], torch.Tensor]) -> int:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    result = run()
+    return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before - result.nbytes
+
+
+def _time_ours(row: Row, inputs: Any, expected: Expected) -> dict:
+    found = {}
+    try:
+        with bound(row.ours, inputs) as run:
+            found["first_us"] = batch(run)
+            found["failure"] = fault(run, expected, row.repeatable)
+            if expected.values.is_cuda:
+                found["scratch"] = _scratch(run)
+            found["us"] = per_call(run)
+        sa.synchronize()
+    except Exception as error:
+        found["failure"] = describe(error)
+    return found
+
+
+def _time(call: Call, inputs: Any, expected: Expected, give_up_over: float = math.inf) -> dict:
+    try:
+        with bound(call, inputs) as run:
+            return {"differs": mismatch(run(), expected), "us": per_call(run, give_up_over)}
+    except Exception as error:
+        return {"error": describe(error)}
+
+
+def _time_peers(peers: list[Call], inputs: Any, expected: Expected, earlier: dict[Call, dict]) -> dict:
+    best = math.inf
+    for peer in peers:
+        # Rows share peers, and the hopeless ones are what takes the time.
+        if earlier.get(peer, {}).get("us", 0) <= HOPELESS * best:
+            earlier[peer] = _time(peer, inputs, expected, HOPELESS * best)
+        best = min(best, earlier[peer].get("us", math.inf))
+    return {f"{peer.library} {peer.name}": earlier[peer] for peer in peers}
+
+
+def measure(plan: Plan, case: Case, bandwidth: float) -> Iterator[dict]:
+    inputs, earlier = plan.inputs(case), {}
+    for row in case.rows:
+        expected = row.expected(inputs)
+        elements = expected.values.numel()
+        least_bytes = row.bytes_read(inputs) + elements * expected.dtype.itemsize
+        record = {
+            "key": case.key(row),
+            "section": case.section,
+            "label": inputs.label,
+            "bytes": least_bytes,
+            "floor": least_bytes / bandwidth,
+            "scratch_bound": row.scratch_bound and row.scratch_bound(inputs, elements),
+            "arrays": {},
+            **_time_ours(row, inputs, expected),
+        }
+        for name in plan.arrays() if case.other_arrays else ():
+            found = record["arrays"][name] = _time(replace(row.ours, library=name), inputs, expected)
+            if problem := found.get("error") or found["differs"]:
+                record["failure"] = record["failure"] or f"on {name} arrays: {problem}"
+        peers = [peer for peer in plan.peers_of(row) if peer.when(inputs)]
+        record["peers"] = _time_peers(peers, inputs, expected, earlier)
+        del expected
+        yield record
+
+
+def kernel_times(row: Row, inputs: Any, device: str) -> dict[str, float]:
+    """Microseconds per call in each kernel that segarray launches, in launch order."""
+    name = device.upper()
+    with bound(row.ours, inputs) as run:
+        synchronize(run())
+        with profile(activities=[getattr(ProfilerActivity, name)]) as profiler:
+            batch(run, PROFILED_CALLS)
+    times = Counter()
+    for event in profiler.events():
+        if event.device_type == getattr(DeviceType, name):
+            times[event.name] += event.time_range.elapsed_us() / PROFILED_CALLS
+    return dict(times)

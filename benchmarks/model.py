@@ -1,0 +1,126 @@
+"""What a suite is made of. Suites are data; the other modules run them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+class Draw:
+    """Seeded random tensors, made on the device that will use them."""
+
+    def __init__(self, device: str, scale: float):
+        self.device, self.scale = device, scale
+        self.source = {"device": device, "generator": torch.Generator(device).manual_seed(0)}
+
+    def scaled(self, size: int) -> int:
+        return max(round(size * self.scale), min(size, 8))
+
+    def integers(self, bound: int, *shape: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+        return torch.randint(bound, shape, dtype=dtype, **self.source)
+
+    def values(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        if dtype.is_floating_point:
+            return torch.randn(shape, dtype=dtype, **self.source)
+        return self.integers(201, *shape, dtype=dtype) - 100
+
+    def uniform(self, size: int) -> torch.Tensor:
+        return torch.rand(size, dtype=torch.float64, **self.source)
+
+    def permutation(self, size: int) -> torch.Tensor:
+        return torch.randperm(size, **self.source)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One way to get a row's result."""
+
+    #: A key of `libraries.LIBRARIES`, which decides the type of the arrays that `function` gets.
+    library: str
+    name: str
+    function: Callable[..., Any]
+    #: The attributes of the case's inputs to pass, separated by spaces.
+    arguments: str
+    #: Turns those into the arguments of `function`, before the clock starts.
+    prepare: Callable[..., tuple] = lambda *arguments: arguments
+    #: Whether the call suits these inputs.
+    when: Callable[[Any], bool] = lambda inputs: True
+    context: Callable[[], AbstractContextManager] = nullcontext
+
+
+def ours(function: Callable[..., Any], arguments: str, **options: Any) -> Call:
+    return Call("torch", "segarray", function, arguments, **options)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A reference result, and the error allowed before the one rounding to `dtype`."""
+
+    values: torch.Tensor
+    dtype: torch.dtype
+    absolute: torch.Tensor | float = 0.0
+    relative: float = 0.0
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measurement. Each function takes the inputs of the row's case."""
+
+    column: str
+    ours: Call
+    #: The likely fastest come first, so that the slow ones are timed only once.
+    peers: Sequence[Call]
+    #: The bytes that must be read. The result's are added to get the floor.
+    bytes_read: Callable[[Any], int]
+    expected: Callable[[Any], Expected]
+    #: Given the inputs and the result's element count, the most scratch bytes allowed.
+    scratch_bound: Callable[[Any, int], float] | None = None
+    repeatable: bool = True
+
+
+@dataclass(frozen=True)
+class Case:
+    """Rows that share their inputs."""
+
+    name: str
+    #: Makes an object whose attributes are the inputs, and whose `label` describes them.
+    make: Callable[[Draw], Any]
+    rows: Sequence[Row]
+    #: "headline" rows count towards the targets. "held-out" and "graph" rows are reported apart.
+    section: str = "headline"
+    #: Whether to time segarray on other libraries' arrays too.
+    other_arrays: bool = False
+
+    def key(self, row: Row) -> str:
+        return f"{self.name}/{row.column}"
+
+
+@dataclass(frozen=True)
+class Target:
+    """Goals for the headline rows whose "case/column" matches `pattern`."""
+
+    name: str
+    pattern: str
+    mean_speedup: float | None = None
+    least_speedup: float | None = None
+    most_floors: float | None = None
+    large: bool = True
+    #: A key such as "{case}/sum", and the most that a row may take as a multiple of that row.
+    against: tuple[str, float] | None = None
+    #: Whether `against` compares times per byte rather than times.
+    per_byte: bool = False
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    #: The cases for "gpu" or "cpu", and for a graph file if there is one.
+    cases: Callable[[str, Path | None], Sequence[Case]]
+    targets: dict[str, Sequence[Target]]
+    #: The row to time in a fresh process.
+    first_call: str
+    #: What the columns mean, in Markdown.
+    legend: str

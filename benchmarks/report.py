@@ -1,0 +1,45 @@
+"""What a run prints. It is terse so that a whole suite fits in a short log; the JSON has everything."""
+
+from .summary import failures, fastest_peer, number, peer_errors, speedup, summary
+
+_MOST_PROBLEMS = 6
+
+
+def heading(run: dict) -> str:
+    return (
+        f"== {run['suite']} on {run['hardware']}: copy {run['bandwidth'] / 1e3:,.0f} GB/s, "
+        f"warm-up {run['warm_up_seconds']:.0f} s\n"
+        "row, us, floors (f), speed-up (x) over the fastest peer and its us, scratch MB (! if over its bound)"
+    )
+
+
+def row_line(row: dict) -> str:
+    parts = [row["key"]]
+    if "us" in row:
+        parts += [number(row["us"]), f"{row['us'] / row['floor']:.2f}f"]
+    if speedup(row):
+        name, peer = fastest_peer(row)
+        parts += [f"{speedup(row):.2f}x", name.split()[0], number(peer["us"])]
+    if row.get("scratch", 0) >= 1e6:
+        over = row["scratch_bound"] and row["scratch"] > row["scratch_bound"]
+        parts.append(f"{row['scratch'] / 1e6:.0f}MB{'!' if over else ''}")
+    parts += [f"{name}={number(found['us'])}" for name, found in row["arrays"].items() if "us" in found]
+    return " ".join([*parts, "FAILED"] if row["failure"] else parts)
+
+
+def profile_line(row: dict) -> str:
+    kernels = (f"{name.removeprefix('void ')[:20]}={us:.0f}" for name, us in row["kernels"].items())
+    return f"{row['key']}: {' '.join(kernels)}"
+
+
+def _capped(prefix: str, lines: list[str], width: int) -> list[str]:
+    more = [f"and {len(lines) - _MOST_PROBLEMS} more"] if len(lines) > _MOST_PROBLEMS else []
+    return [f"{prefix} {line[:width]}" for line in lines[:_MOST_PROBLEMS] + more]
+
+
+def closing(run: dict) -> str:
+    lines = [f"-- {run['suite']}: {len(run['rows'])} rows in {run.get('seconds', 0):.0f} s", *summary(run)]
+    if timed := [row for row in run["rows"] if "first_us" in row]:
+        slowest = max(timed, key=lambda row: row["first_us"])
+        lines.append(f"Slowest first call in the run: {slowest['first_us'] / 1e6:.2f} s on {slowest['key']}")
+    return "\n".join(lines + _capped("Peer", peer_errors(run), 160) + _capped("FAILED", failures(run), 240))

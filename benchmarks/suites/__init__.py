@@ -1,0 +1,5 @@
+"""The suites, by name."""
+
+from . import segments
+
+SUITES = {"segments": segments.SUITE}

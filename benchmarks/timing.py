@@ -1,0 +1,42 @@
+"""Wall clock per call over back-to-back calls, in microseconds."""
+
+import math
+from collections.abc import Callable
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from .libraries import synchronize
+
+BATCHES = 5
+BATCH_US = 10_000
+
+
+def batch(run: Callable[[], Any], calls: int = 1) -> float:
+    synchronize()
+    start = perf_counter()
+    for _ in range(calls - 1):
+        run()
+    synchronize(run())
+    return (perf_counter() - start) * 1e6 / calls
+
+
+def per_call(run: Callable[[], Any], give_up_over: float = math.inf) -> float:
+    """The median of the batches, or the first alone if it is over `give_up_over`. `run` must be warm."""
+    times = [batch(run)]
+    if times[0] < BATCH_US:
+        # A lone short call is mostly the wait for it, so it only sizes the first batch.
+        times = [batch(run, math.ceil(BATCH_US / times[0]))]
+    while len(times) < BATCHES and times[0] <= give_up_over:
+        times.append(batch(run, math.ceil(BATCH_US / min(times))))
+    return median(times)
+
+
+def copy_bandwidth(device: str, scale: float) -> float:
+    """Bytes read plus bytes written per microsecond, in a copy far larger than any cache."""
+    size = 2**29 if device == "cuda" else 2**27
+    source = torch.empty(max(int(size * min(scale, 1)), 2**20), device=device).uniform_()
+    target = source.clone()
+    return 2 * source.nbytes / per_call(lambda: target.copy_(source))
