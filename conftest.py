@@ -44,6 +44,8 @@ def pytest_configure(config):
         raise pytest.UsageError(f"unknown targets {sorted(unknown)}; choose from {', '.join(targets.NAMES)}")
 
 
+# Last, so that the targets of one case run in a row, and one worker compiles the kernels that they share.
+@pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("targets")

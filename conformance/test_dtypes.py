@@ -81,9 +81,8 @@ def test_dtype_sets_the_result(target, reduction, dtype, result):
     check_reduce(target, both(reduction), data, case.ids(), case.segments, dtype=result)
 
 
-@pytest.mark.parametrize("dtype", [INT8])
-def test_small_integers_widen(target, dtype):
-    result = sa.segment_sum(target.array(np.array([100, 100], dtype)), target.ints([0, 0]), 1)
+def test_small_integers_widen(target):
+    result = sa.segment_sum(target.array(np.array([100, 100], INT8)), target.ints([0, 0]), 1)
     assert_equal(target, result, [200], target.defaults[0])
 
 

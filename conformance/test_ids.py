@@ -84,6 +84,11 @@ def test_each_width(target, width):
         check_reduce(target, both("sum"), case.data(width), case.ids(), case.segments)
 
 
+def test_wide_rows_past_the_size_at_which_atomics_pay(target):
+    case = Case("shuffled-power-law", 500 if target.slow else 40_000, 300)
+    check_reduce(target, both("mean"), case.data(64), case.ids(), case.segments, fill_value=-7)
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 @pytest.mark.parametrize("pattern", ["hub", "shuffled-hub"])
 def test_ids_of_each_integer_type(target, dtype, pattern):

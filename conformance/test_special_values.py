@@ -35,9 +35,10 @@ def test_subnormals_survive(target, reduction, dtype, width):
     check_reduce(target, both(reduction), data, case.ids(), case.segments)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT16])
 @pytest.mark.parametrize("reduction", ["sum", "mean"])
-def test_float16_overflows_only_in_the_result(target, reduction):
-    data = np.array([60_000, 60_000, -60_000, 60_000, 60_000], np.float16)
+def test_float16_overflows_only_in_the_result(target, reduction, dtype):
+    data = np.array([60_000, 60_000, -60_000, 60_000, 60_000], dtype)
     check_reduce(target, both(reduction), data, np.array([0, 0, 0, 1, 1], np.int32), 2)
 
 

@@ -69,6 +69,12 @@ def side_stream():
     return load("cupy").xp.cuda.Stream(non_blocking=True)
 
 
+@cache
+def gate_kernel():
+    """Kept, as unloading a kernel would wait for it."""
+    return load("cupy").xp.RawKernel(GATE, "gate")
+
+
 def on_side_stream(target):
     """Current in the target's library alone."""
     if isinstance(target, Torch):
@@ -83,7 +89,7 @@ def side_stream_held():
 
     is_open = cupyx.zeros_pinned(1, np.int32)
     with side_stream():
-        load("cupy").xp.RawKernel(GATE, "gate")((1,), (1,), (np.uint64(is_open.ctypes.data),))
+        gate_kernel()((1,), (1,), (np.uint64(is_open.ctypes.data),))
     try:
         yield
     finally:
@@ -133,7 +139,8 @@ def capture(target, call):
     wait()
     if isinstance(target, Torch):
         graph = target.xp.cuda.CUDAGraph()
-        with target.xp.cuda.graph(graph):
+        # JAX's threads may call CUDA at any time, which would spoil a global capture.
+        with target.xp.cuda.graph(graph, capture_error_mode="thread_local"):
             result = call()
         return result, graph.replay
     with side_stream() as stream:
@@ -195,9 +202,9 @@ def test_scratch_is_bounded(target, name, rows, width, segments):
     cuda, data = target.xp.cuda, ones(target, (rows, width), FLOAT32)
     ids = target.xp.randint(segments, (rows,), device="cuda")
     cuda.reset_peak_memory_stats()
+    before = cuda.memory_stats()["requested_bytes.all.current"]
     result = getattr(sa, name)(data, ids, segments)
-    stats = cuda.memory_stats()
-    scratch = stats["requested_bytes.all.peak"] - stats["requested_bytes.all.current"]
+    scratch = cuda.memory_stats()["requested_bytes.all.peak"] - before - result.nbytes
     assert scratch <= 24 * rows + 8 * result.numel() + 0.05 * data.nbytes + 4 * 2**20
 
 
