@@ -14,7 +14,9 @@ from .model import Call
 
 # JAX would otherwise take most of the GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# XLA and the profiler would log between the rows.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 # A pool of compiler processes would compete with the timings.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 

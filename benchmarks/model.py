@@ -109,7 +109,7 @@ class Target:
     most_floors: float | None = None
     large: bool = True
     #: A key such as "{case}/sum", and the most that a row may take as a multiple of that row.
-    against: tuple[str, float] | None = None
+    against: tuple[str, float | None] | None = None
     #: Whether `against` compares times per byte rather than times.
     per_byte: bool = False
 

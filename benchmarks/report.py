@@ -24,7 +24,7 @@ def row_line(row: dict) -> str:
         over = row["scratch_bound"] and row["scratch"] > row["scratch_bound"]
         parts.append(f"{row['scratch'] / 1e6:.0f}MB{'!' if over else ''}")
     parts += [f"{name}={number(found['us'])}" for name, found in row["arrays"].items() if "us" in found]
-    return " ".join([*parts, "FAILED"] if row["failure"] else parts)
+    return " ".join([*parts, "FAILED", row["failure"][:48]] if row["failure"] else parts)
 
 
 def profile_line(row: dict) -> str:

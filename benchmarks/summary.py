@@ -46,7 +46,7 @@ def _group(target: Target, rows: list[dict], by_key: dict[str, dict]) -> Iterato
         floors = {row["key"]: row["us"] / row["floor"] for row in rows}
         worst = max(floors, key=floors.get)
         yield f"{geometric_mean(floors.values()):.2f} floors"
-        yield f"worst {floors[worst]:.2f} on {worst}{_goal(floors[worst], target.most_floors, most=True)}"
+        yield f"most {floors[worst]:.2f} on {worst}{_goal(floors[worst], target.most_floors, most=True)}"
     if target.against:
         template, goal = target.against
         ratios = {}

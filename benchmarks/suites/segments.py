@@ -49,7 +49,7 @@ _HELD_OUT = {
     },
 }
 _GRAPH_WIDTH = {"gpu": 256, "cpu": 32}
-_ON_OTHER_ARRAYS = ("citation", "wide", "small")
+ON_OTHER_ARRAYS = ("citation", "wide", "small")
 
 
 def row(column: str, function: Callable, reduce: str, order: str, others: list[Call], **options) -> Row:
@@ -94,7 +94,7 @@ def _rows(kind: str) -> list[Row]:
 def _cases(kind: str, graph: Path | None) -> list[Case]:
     rows = _rows(kind)
     cases = [
-        Case(name, Grouped.random(*shape), rows, other_arrays=name in _ON_OTHER_ARRAYS)
+        Case(name, Grouped.random(*shape), rows, other_arrays=name in ON_OTHER_ARRAYS)
         for name, shape in SHAPES[kind].items()
     ]
     if graph:
