@@ -58,14 +58,21 @@ template <class T> Prefix<T> block_prefix(T value) {
   return {from_lane(warps - own, warp_index()) + running - value, from_lane(warps, 31)};
 }
 
-// A grid barrier that also gives the OR of every thread's two low bits. `votes` has a word for each
-// block, and there are at most THREADS blocks.
+// A grid barrier that also gives the OR of every thread's bits. `votes` has a word for each block.
 inline u32 grid_or(u32 bits, u32* votes) {
-  const auto block_or = [](u32 own) { return !!__syncthreads_or(own & 1) | !!__syncthreads_or(own & 2) << 1; };
-  bits = block_or(bits);
-  if (threadIdx.x == 0) votes[blockIdx.x] = bits;
+  __shared__ u32 of_block, of_grid;
+  __syncthreads();
+  if (threadIdx.x == 0) of_block = of_grid = 0;
+  __syncthreads();
+  if (bits) atomicOr(&of_block, bits);
+  __syncthreads();
+  if (threadIdx.x == 0) votes[blockIdx.x] = of_block;
   sync_grid();
-  return block_or(threadIdx.x < gridDim.x ? votes[threadIdx.x] : 0);
+  bits = 0;
+  for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) bits |= votes[block];
+  if (bits) atomicOr(&of_grid, bits);
+  __syncthreads();
+  return of_grid;
 }
 
 // This block's part of `count` items. Parts start at multiples of 32.

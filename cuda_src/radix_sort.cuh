@@ -55,16 +55,19 @@ struct SortPass {
   void sum_across_blocks() const {
     constexpr int EACH = THREADS / 32;
     for (u32 digit = warp_in_grid(); digit < digits(); digit += warps_in_grid()) {
-      u32* own = counts + digit * gridDim.x + lane_index() * EACH;
-      const int left = int(gridDim.x) - lane_index() * EACH;
-      u32 values[EACH], sum = 0;
+      u32* own = counts + digit * gridDim.x + lane_index();
+      const int left = int(gridDim.x) - lane_index();
+      u32 values[EACH], total = 0;
 #pragma unroll
-      for (int i = 0; i < EACH; ++i) sum += values[i] = i < left ? own[i] : 0;
-      u32 before = warp_running_sum(sum) - sum;
+      for (int i = 0; i < EACH; ++i) values[i] = 32 * i < left ? own[32 * i] : 0;
 #pragma unroll
-      for (int i = 0; i < EACH; before += values[i++])
-        if (i < left) own[i] = before;
-      if (lane_index() == 31) totals()[digit] = before;
+      for (int i = 0; i < EACH; ++i) {
+        if (32 * i >= gridDim.x) break;
+        const u32 running = total + warp_running_sum(values[i]);
+        if (32 * i < left) own[32 * i] = running - values[i];
+        total = from_lane(running, 31);
+      }
+      if (lane_index() == 0) totals()[digit] = total;
     }
   }
 

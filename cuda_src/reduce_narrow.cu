@@ -1,8 +1,9 @@
-// Reduction by offsets, for rows of a few elements. A warp walks one tile, a chunk of rows at a time.
+// Reduction by offsets, for rows of a few elements. A warp walks a tile, a chunk of rows at a time.
+// A cooperative launch.
 //
 // The chunk passes through shared memory, so that loads are wide and each team of WIDTH lanes still
 // gets RUN rows in a row. Segment ends are marked in a bit mask, so no lane branches on them.
-#include "tiles.cuh"
+#include "repair.cuh"
 
 using Value = VALUE;
 
@@ -43,7 +44,7 @@ struct Source {
       const uint4* from = reinterpret_cast<const uint4*>(low) + lane_index();
       uint4 vectors[ROUNDS];
 #pragma unroll
-      for (int i = 0; i < ROUNDS; ++i) vectors[i] = 32 * i < needed ? __ldg(from + 32 * i) : uint4{};
+      for (int i = 0; i < ROUNDS; ++i) vectors[i] = 32 * i < needed ? __ldcs(from + 32 * i) : uint4{};
 #pragma unroll
       for (int i = 0; i < ROUNDS; ++i)
         if (32 * i < needed) stage.vectors[32 * i + lane_index()] = vectors[i];
@@ -71,16 +72,15 @@ struct Source {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) reduce_narrow(const Arguments a) {
+inline u32 walk(const Arguments& a, const Cover& cover, i64 unit) {
   __shared__ Stage stages[WARPS];
   Stage& stage = stages[warp_index()];
   const int lane = lane_index(), column = lane % WIDTH;
   // Lanes past the last team repeat its reads and store nothing.
   const int team = lesser(lane / WIDTH, TEAMS - 1);
-  const i64 unit = warp_in_grid(), batch = unit / a.tiles;
-  const Cover cover(a);
-  if (batch >= a.outer || !cover.fits(a)) return;
-  const Tile tile(a, cover, unit - batch * a.tiles, batch == 0 && lane == 0);
+  const i64 batch = unit / a.tiles;
+  const u32 index = unit - batch * a.tiles;
+  const Tile tile(a, cover, index, batch == 0 && lane == 0);
 
   Source source{static_cast<const Value*>(a.data) + batch * a.outer_stride, nullptr, a.rows, a.row_stride, a.column_stride};
   if (cover.state == PERMUTED) {
@@ -146,13 +146,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) reduce_narrow(cons
       const u32 which = segment + cell / WIDTH, at = cell % WIDTH;
       const u32 begin = load(a.offsets + which), end = load(a.offsets + which + 1);
       const State state = end > row ? stage.states[(end - row - 1) * WIDTH + at] : State::identity();
-      if (tile.has_head && which == tile.first.segment) a.heads[unit * WIDTH + at] = state;
-      else result[i64(which) * WIDTH + at] = result_of(a, state, end - begin, at);
+      if (tile.span && which == tile.first.segment) a.heads[unit * WIDTH + at] = state;
+      else store_results<State, 1>(a, result + i64(which) * WIDTH + at, {state}, end - begin, at);
     }
     segment += finished, row += count;
     const bool open = count && load(a.offsets + segment) < row;
     carry = open ? stage.states[(count - 1) * WIDTH + column] : State::identity();
     __syncwarp();
   } while (row < tile.last.row);
-  if (a.tiles > 1 && lane < WIDTH) a.tails[unit * WIDTH + lane] = carry;
+  if (a.tiles > 1 && lane < WIDTH) a.tails[(batch * a.nodes + index) * WIDTH + lane] = carry;
+  return tile.span;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) reduce_narrow(const Arguments a) {
+  const Cover cover(a);
+  if (!cover.fits(a)) return refuse(a, cover);
+  u32 spans = 0;
+#pragma unroll 1
+  for (i64 unit = warp_in_grid(); unit < a.outer * a.tiles; unit += warps_in_grid()) spans |= walk(a, cover, unit);
+  repair<1>(a, spans);
 }

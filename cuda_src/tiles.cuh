@@ -2,7 +2,7 @@
 //
 // Walking the data in order takes one step for each row and one for each segment's end. A tile is a
 // fixed number of steps. It writes the segments that lie wholly inside it. Of a segment that crosses its
-// edges it leaves a head or a tail, and reduce_repair joins those in a fixed order.
+// edges it leaves a head or a tail, and repair.cuh joins those in a fixed order.
 #pragma once
 #include "collectives.cuh"
 #include "fault.cuh"
@@ -12,8 +12,8 @@
 using State = REDUCTION<ACCUMULATOR>;
 using Result = RESULT;
 
-// The segment that ends in a tile but began in `first_tile`. If none does, that is the tile itself.
-struct alignas(16) Split { u32 segment, first_tile, count; };
+// The segment that ends in a tile but began `span` tiles earlier. If there is none, `span` is 0.
+struct alignas(16) Split { u32 segment, span, count; };
 
 struct Arguments {
   const void* data;
@@ -23,11 +23,14 @@ struct Arguments {
   // Set when the sort moved the data itself, and so left no order.
   const void* sorted_data;
   Result* result;
-  // Both are [outer][tiles][width].
+  // [outer][tiles][width], and [outer][nodes][width] with the tiles' own tails first.
   State* heads;
   State* tails;
   Split* splits;
-  i64 outer, rows, width, segments, tiles, tile_steps, partial;
+  u32* votes;
+  i64 outer, rows, width, segments, tiles, nodes, tile_steps, partial;
+  // For the wide kernel: a row is cut in slices, each for a team of lanes within one warp.
+  i64 slices, team_lanes;
   Fill fill;
   Fault bad_cover, bad_grouping;
 };
@@ -46,8 +49,8 @@ struct Place { u32 segment, row; };
 struct Tile {
   Place first, last;
   u32 first_begin;
-  // Whether the first segment began in an earlier tile and ends in this one.
-  bool has_head;
+  // How many tiles back the first segment began, if it ends in this one. Then the tile has a head.
+  u32 span;
   const u32* offsets;
 
   Tile(const Arguments& a, const Cover& cover, u32 index, bool records_split) : offsets(a.offsets) {
@@ -75,11 +78,8 @@ struct Tile {
     first = place(0), last = place(1);
     first_begin = load(offsets + first.segment);
     const u32 first_step = first_begin + first.segment;
-    has_head = first.segment < last.segment && first_step < steps[0];
-    if (records_split) {
-      const u32 first_tile = has_head ? first_step / u32(a.tile_steps) : index;
-      a.splits[index] = {first.segment, first_tile, end_of(first.segment) - first_begin};
-    }
+    span = first.segment < last.segment && first_step < steps[0] ? index - first_step / u32(a.tile_steps) : 0;
+    if (records_split) a.splits[index] = {first.segment, span, end_of(first.segment) - first_begin};
   }
 
   // Where a segment ends, or past every row if it does not end in this tile.
@@ -88,6 +88,18 @@ struct Tile {
 
 template <class Value> State state_of(Value value) { return {convert<ACCUMULATOR>(value)}; }
 
-template <class S> Result result_of(const Arguments& a, S state, u32 count, i64 column) {
-  return count ? convert<Result>(state.finish(count)) : a.fill.at<Result>(column);
+// With N above 1, `column` is even.
+template <class S, int N> void store_results(const Arguments& a, Result* to, const S (&states)[N], u32 count, i64 column) {
+  Result results[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i) results[i] = count ? convert<Result>(states[i].finish(count)) : a.fill.at<Result>(N > 1 ? i : column);
+  store(to, results);
+}
+
+// Offsets that do not fit the data leave no cell with a right value.
+inline void refuse(const Arguments& a, const Cover& cover) {
+  if (thread_in_grid() == 0) (cover.state == INVALID ? a.bad_grouping : a.bad_cover).report(cover.end);
+#pragma unroll 1
+  for (i64 cell = thread_in_grid(); cell < a.outer * a.segments * a.width; cell += threads_in_grid())
+    a.result[cell] = nan_or_zero<Result>();
 }

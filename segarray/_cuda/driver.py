@@ -71,7 +71,8 @@ class CudaDevice(Device):
         shape = (kernel.handle, blocks, 1, 1, kernel.threads, 1, 1, kernel.shared)
         if cooperative:
             return partial(driver.launchCooperativeKernel, *shape)
-        return partial(driver.launchKernel, *shape, extra=0)
+        launch = partial(driver.launchKernel, *shape)
+        return lambda stream, arguments: launch(stream, arguments, 0)
 
     def _load(self, variant: Variant) -> int:
         module = driver.moduleLoadData(compiler.cubin(variant, self.architecture))

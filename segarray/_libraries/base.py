@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from .._cuda.device import Device
 from .._cuda.layout import Layout
 from .._cuda.program import Program
 from .._primitives import Primitive
-from .._types import FLOAT64, INT64, UINT8, UINT64, Defaults, DType, Spec, supported
+from .._types import FLOAT64, INT64, UINT64, Defaults, DType, Spec, supported
 
 #: In place of a CUDA device's index.
 HOST = -1
@@ -125,11 +125,17 @@ class EagerGpuLibrary(GpuLibrary):
     @abstractmethod
     def stream(self, device: int) -> int: ...
 
+    @abstractmethod
+    def reserve(self, size: int, stream: int) -> SupportsInt:
+        """Scratch on the current device, whose `int` is its address."""
+
+    def release(self, scratch: SupportsInt) -> None:
+        """Gives back scratch that is not freed by being dropped. Work queued on its stream may still use it."""
+
     def runner(self, program: Program) -> Runner:
         device, index = program.device, program.device.index
         make_results = [self.allocator(spec, index) for spec in program.primitive.results]
-        make_scratch = program.scratch_bytes and self.allocator(Spec((program.scratch_bytes,), UINT8), index)
-        copies, launch, address, stream = program.copies, program.run, self.address, self.stream
+        copies, scratch_bytes, address = program.copies, program.scratch_bytes, self.address
 
         def run(inputs: Sequence[Any], results: Sequence[Any] | None) -> Sequence[Any]:
             if not device.is_current():
@@ -139,8 +145,16 @@ class EagerGpuLibrary(GpuLibrary):
                 inputs = [self.dense_copy(x, copies[i]) if i in copies else x for i, x in enumerate(inputs)]
             if results is None:
                 results = [make() for make in make_results]
-            scratch = make_scratch() if make_scratch else None
-            launch(stream(index), [0 if x is None else address(x) for x in (*inputs, *results, scratch)])
+            addresses = [0 if x is None else address(x) for x in (*inputs, *results)]
+            stream = self.stream(index)
+            if not scratch_bytes:
+                program.run(stream, [*addresses, 0])
+                return results
+            scratch = self.reserve(scratch_bytes, stream)
+            try:
+                program.run(stream, [*addresses, int(scratch)])
+            finally:
+                self.release(scratch)
             return results
 
         return run

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, SupportsInt
 
 from numpy.typing import NDArray
 
@@ -70,6 +70,10 @@ class CuPy(EagerGpuLibrary):
     def stream(self, device: int) -> int:
         stream: int = cupy.cuda.get_current_stream(device).ptr
         return stream
+
+    def reserve(self, size: int, stream: int) -> SupportsInt:
+        memory: SupportsInt = cupy.cuda.alloc(size)
+        return memory
 
 
 LIBRARY = CuPy()

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
-from .._cuda.layout import Layout
+from .._cuda.layout import Layout, dense_strides
 from .._types import BFLOAT16, INT64, SUPPORTED, Defaults, DType, Spec, unsupported_dtype
 from .base import HOST, EagerGpuLibrary, needs_gradients, no_kernels
 
@@ -109,13 +109,21 @@ class Torch(EagerGpuLibrary):
         return int((x if x.dtype.is_signed else x.double()).max())
 
     def allocator(self, spec: Spec, device: int) -> Callable[[], Any]:
-        return partial(
-            torch.empty, spec.shape, dtype=_TO_TORCH[spec.dtype], device=torch.device("cuda", device)
-        )
+        # Of torch's ways to make a tensor, this is the quickest to call.
+        options = {"dtype": _TO_TORCH[spec.dtype], "device": torch.device("cuda", device)}
+        return partial(torch.empty_strided, spec.shape, dense_strides(spec.shape), **options)
 
     def stream(self, device: int) -> int:
         stream: int = torch._C._cuda_getCurrentRawStream(device)
         return stream
+
+    # What torch.cuda.caching_allocator_alloc and _delete wrap. They take a quarter of a tensor's time.
+    def reserve(self, size: int, stream: int) -> SupportsInt:
+        address: int = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
+        return address
+
+    def release(self, scratch: SupportsInt) -> None:
+        torch._C._cuda_cudaCachingAllocator_raw_delete(scratch)
 
 
 LIBRARY = Torch()

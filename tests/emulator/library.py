@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -76,6 +76,13 @@ def to_numpy(array: Array) -> NDArray[Any]:
     return array.view.copy()
 
 
+class _Scratch(NamedTuple):
+    memory: NDArray[Any]
+
+    def __int__(self) -> int:
+        return self.memory.ctypes.data
+
+
 class Emulated(EagerGpuLibrary):
     name = "emulator"
 
@@ -128,6 +135,9 @@ class Emulated(EagerGpuLibrary):
 
     def stream(self, device: int) -> int:
         return 0
+
+    def reserve(self, size: int, stream: int) -> _Scratch:
+        return _Scratch(allocate(size))
 
     def runner(self, program: Program) -> Runner:
         # A launcher gets only an address, so the count can be seen nowhere else.
