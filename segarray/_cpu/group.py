@@ -1,10 +1,12 @@
 """Making groupings from ids, offsets and lengths, and counting their rows."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from .._primitives import (
@@ -20,15 +22,18 @@ from .._primitives import (
 from .._types import INT32, INT64, SIZE_LIMIT, DType, Spec
 from . import pool
 from .compiler import Kernel, compile_kernel, inline
-from .vectors import Vector, prefetch
+from .vectors import Vector, differences, load, prefetch
 
 Array = NDArray[Any]
 
-#: Ids are checked for order a block at a time, so that the check vectorises and the block stays in cache.
-_BLOCK = 128
-_ROWS_PER_SCAN = 512 * _BLOCK
-#: With more digits than this, the places that a sorting pass writes to no longer fit in cache.
-_DIGIT_BITS = 16
+#: Ids are compared with their neighbours a block at a time, and looked at singly only where they change.
+_BLOCK = 64
+_ROWS_PER_SCAN = 1024 * _BLOCK
+#: One sorting pass beats two up to this many bits, though the places that it writes to leave the cache.
+_ONE_PASS_BITS = 18
+_DIGIT_BITS = 12
+#: Counting or moving a row takes about as long as reading this many bytes.
+_ROW_COST = 16
 
 
 def dense_ids(ids: Array) -> Array:
@@ -53,37 +58,33 @@ def bucket(segment: int, segments: int) -> Any:
 
 @cache
 def _scan_kernel(itemsize: int) -> Kernel:
-    block_of_ids = Vector(id_dtype(itemsize), _BLOCK)
+    block = Vector(id_dtype(itemsize), _BLOCK)
 
     def scan(tasks: Any, ids: Any, offsets: Any, rows: int, segments: int) -> None:
         for task in tasks:
-            start = task * _ROWS_PER_SCAN
-            task_end = min(start + _ROWS_PER_SCAN, rows)
-            while start < task_end:
-                end = min(start + _BLOCK, task_end)
-                prefetch(block_of_ids, ids, start + 2 * _BLOCK)
-                falls = False
-                for row in range(max(start, 1), end):
-                    falls |= ids[row] < ids[row - 1]
-                if falls or offsets[segments + 1] != IN_PLACE:
-                    offsets[segments + 1] = PERMUTED
-                    return
-                # The block writes the offsets of the segments after `low`, up to and with `high`.
-                low = max(min(ids[start - 1], segments), -1) if start else -1
-                high = max(min(ids[end - 1], segments), -1) if end < rows else segments
-                if high > low:
-                    for segment in range(low + 1, high + 1):
-                        offsets[segment] = end
-                    # Going backwards leaves each segment's first row, with no branch to mispredict.
-                    row = end - 1
-                    while row >= start and ids[row] > low:
-                        offsets[min(ids[row], segments)] = row
-                        row -= 1
-                    first = end
-                    for back in range(high - low):
-                        first = min(first, offsets[high - back])
-                        offsets[high - back] = first
-                start = end
+            if offsets[segments + 1] == PERMUTED:
+                return
+            # One step past the last row closes the last segments.
+            start, end = task * _ROWS_PER_SCAN, min((task + 1) * _ROWS_PER_SCAN, rows + 1)
+            while start < end:
+                changes = -1
+                if start > 0 and start + _BLOCK <= rows:
+                    prefetch(block, ids, start + 4 * _BLOCK)
+                    changes = differences(load(block, ids, start - 1), load(block, ids, start))
+                while changes:
+                    row = start + trailing_zeros(changes)
+                    changes &= changes - 1
+                    if row > rows:
+                        break
+                    segment = max(min(ids[row - 1], segments), -1) if row else -1
+                    last = max(min(ids[row], segments), -1) if row < rows else segments
+                    if last < segment:
+                        offsets[segments + 1] = PERMUTED
+                        return
+                    while segment < last:
+                        segment += 1
+                        offsets[segment] = row
+                start += _BLOCK
 
     return compile_kernel(scan, (), ids=id_dtype(itemsize), offsets=INT32)
 
@@ -91,10 +92,8 @@ def _scan_kernel(itemsize: int) -> Kernel:
 def find_offsets(ids: Array, offsets: Array) -> bool:
     """Whether dense `ids` are sorted. If they are, `offsets` now holds their grouping."""
     rows, segments = ids.size, offsets.size - 2
-    if not rows:
-        offsets[:] = 0
     offsets[-1] = IN_PLACE
-    tasks = range(-(-rows // _ROWS_PER_SCAN))
+    tasks = range(rows // _ROWS_PER_SCAN + 1)
     pool.run(_scan_kernel(ids.itemsize), tasks, ids.nbytes, ids, offsets, rows, segments)
     return bool(offsets.item(-1) == IN_PLACE)
 
@@ -102,6 +101,8 @@ def find_offsets(ids: Array, offsets: Array) -> bool:
 @cache
 def _digit_kernel(itemsize: int, moves: bool) -> Kernel:
     """Each task steps the counter of each of its rows' digits. With `moves`, the counter is where it goes."""
+
+    one = Vector(INT32, 1)
 
     def visit_digits(
         tasks: Any,
@@ -126,19 +127,26 @@ def _digit_kernel(itemsize: int, moves: bool) -> Kernel:
                 position = counters[counter]
                 counters[counter] = position + 1
                 if moves:
+                    # Hardware follows a few streams of writes, but not one for each digit.
+                    prefetch(one, new_order, position + 16)
                     new_order[position] = row if first_pass else order[row]
                     if keeps_ids:
+                        prefetch(one, new_ids, position + 16)
                         new_ids[position] = key
 
     arrays = dict.fromkeys(("counters", "order", "new_ids", "new_order"), INT32)
     return compile_kernel(visit_digits, moves, ids=id_dtype(itemsize), **arrays)
 
 
+def _chunks(rows: int, digits: int) -> int:
+    """A chunk for each thread, unless adding up their counters, which one thread does, would cost more."""
+    return max(min(pool.threads_for(_ROW_COST * rows), math.isqrt(4 * rows // digits)), 1)
+
+
 def _count_digits(ids: Array, segments: int, shift: int, mask: int) -> tuple[Array, tuple[Any, ...]]:
     """How often each digit comes up in each chunk of the rows, and the arguments that found it."""
     digits = min(segments >> shift, mask) + 1
-    work = 4 * ids.nbytes  # Counting is slower than reading.
-    chunks = max(min(pool.threads_for(work), 2 * ids.size // digits), 1)
+    work, chunks = _ROW_COST * ids.size, _chunks(ids.size, digits)
     # The padding keeps two threads' counters out of one cache line.
     counts = np.zeros((chunks, digits + 32), INT32)
     arguments = (range(chunks), work, ids, counts, chunks, ids.size, segments, shift, mask, digits + 32)
@@ -163,7 +171,8 @@ def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
     """Group dense `ids` by a stable radix sort, whose chunks of rows are equal whatever the skew."""
     segments = offsets.size - 2
     bits = max(segments.bit_length(), 1)
-    passes = -(-bits // _DIGIT_BITS)
+    one_pass = bits <= _ONE_PASS_BITS and 2 * _chunks(ids.size, segments + 1) >= _chunks(ids.size, 1)
+    passes = 1 if one_pass else -(-bits // _DIGIT_BITS)
     step = -(-bits // passes)
     previous = None
     for index in range(passes):

@@ -41,7 +41,7 @@ def run(kernel: Kernel, tasks: range, work: int, *arguments: Any) -> None:
     queue = np.array((tasks.start, tasks.stop), INT64)
     if work < 2 * BYTES_PER_THREAD or len(tasks) < 2:
         return kernel(queue, *arguments)
-    job = [kernel, (queue, *arguments)]
+    job: list[Any] = [kernel, (queue, *arguments)]
     locks = [threading.Lock() for _ in range(min(threads_for(work), len(tasks)) - 1)]
     try:
         for lock in locks:

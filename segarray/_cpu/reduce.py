@@ -14,6 +14,8 @@ from .group import Array, dense_ids, find_offsets, sort_rows
 
 #: No kernel writes more columns at once.
 _FILL_COLUMNS = 64
+#: On so few rows, learning whether the ids are sorted costs more than it can save.
+_FEW_ROWS = 2048
 
 
 def _as_planes(data: Array, shape: tuple[int, int, int]) -> Array | None:
@@ -44,6 +46,8 @@ def plan(
         id_size = max(ids.dtype.itemsize, 4)
         by_tables = reduce_tables.plan(variant, rows, width, segments, fill, id_size, primitive.repeatable)
 
+    skips_scan = not primitive.repeatable and rows <= _FEW_ROWS
+
     @cache
     def transposed() -> Callable[..., None]:
         return plan(replace(primitive, outer=inner, inner=1), data, ids)
@@ -71,7 +75,10 @@ def plan(
                 raise ValueError(BAD_COVER.format(function=primitive.function, value=end, bound=rows))
             order = np.ascontiguousarray(order) if offsets.item(-1) == PERMUTED else None
         else:
-            ids, offsets = dense_ids(ids), np.empty(segments + 2, INT32)
+            ids = dense_ids(ids)
+            if by_tables and skips_scan:
+                return by_tables(data, row_stride, ids, result)
+            offsets = np.empty(segments + 2, INT32)
             if not find_offsets(ids, offsets):
                 if by_tables:
                     del offsets

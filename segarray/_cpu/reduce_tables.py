@@ -18,14 +18,23 @@ from .vectors import CACHE_LINE, Vector, load, prefetch, splat, store
 
 _MOST_LANES = 16
 _MOST_CHUNKS = 64
+#: With fewer rows than this to a slot, clearing and merging a table take too large a share of the time.
+_ROWS_PER_SLOT = 4
+#: A repeatable call weighs tables against sorting as if it had this many threads.
+_ASSUMED_THREADS = 4
 #: Wide rows are better sorted and gathered, unless a table stays in a core's own cache.
 _CACHED_TABLE_BYTES = 1 << 19
 _SEGMENTS_PER_MERGE = 2048
-_PREFETCH_ROWS = 32
+#: In larger tables a row's slot is fetched this many rows early. In smaller ones that is a loss.
+_DISTANT_TABLE_BYTES, _PREFETCH_ROWS = 1 << 23, 24
+#: Rows with one id would each wait for the last one's store, so they take turns among copies of a tiny table.
+_MOST_COPIES, _COPIES_BYTES = 4, 1 << 15
 
 
 @cache
-def _table_kernel(variant: Variant, lanes: int, one_block: bool, id_size: int, counted: bool) -> Kernel:
+def _table_kernel(
+    variant: Variant, lanes: int, one_block: bool, id_size: int, counted: bool, copies: int, distant: bool
+) -> Kernel:
     combine, finish = ARITHMETIC[variant.reduction]
     identity = variant.identity(variant.total)
     kind, result_kind = Vector(variant.total, lanes), Vector(variant.result, lanes)
@@ -49,26 +58,27 @@ def _table_kernel(variant: Variant, lanes: int, one_block: bool, id_size: int, c
         blocks = 1 if one_block else (width + lanes - 1) // lanes
         for task in tasks:
             if task < chunks:
-                table = task * slots
-                for cell in range(table * blocks, (table + slots) * blocks):
+                table = task * copies * slots
+                for cell in range(table * blocks, (table + copies * slots) * blocks):
                     store(tables, cell * lanes, splat(kind, identity))
                 for row in range(rows * task // chunks, rows * (task + 1) // chunks):
-                    slot = table + bucket(ids[row], segments)
+                    slot = table + (row & copies - 1) * slots + bucket(ids[row], segments)
+                    if distant:
+                        later = table + bucket(ids[min(row + _PREFETCH_ROWS, rows - 1)], segments)
+                        prefetch(kind, tables, later * lanes)
                     if counted:
                         counts[slot] += 1
                     for block in range(blocks):
                         column = 0 if one_block else min(block * lanes, width - lanes)
-                        value, at = (
-                            load(kind, data, row * row_stride + column),
-                            (slot * blocks + block) * lanes,
-                        )
+                        value = load(kind, data, row * row_stride + column)
+                        at = (slot * blocks + block) * lanes
                         store(tables, at, combine(load(kind, tables, at), value))
                 continue
             start = (task - chunks) * _SEGMENTS_PER_MERGE
             for segment in range(start, min(start + _SEGMENTS_PER_MERGE, segments)):
                 for block in range(blocks):
                     total, count, slot = splat(kind, identity), 0, segment
-                    while slot < chunks * slots:
+                    while slot < chunks * copies * slots:
                         total = combine(total, load(kind, tables, (slot * blocks + block) * lanes))
                         count += counts[slot] if counted else 1
                         slot += slots
@@ -80,13 +90,17 @@ def _table_kernel(variant: Variant, lanes: int, one_block: bool, id_size: int, c
 
     return compile_kernel(
         reduce_tables,
-        (variant, lanes, one_block, counted),
+        (variant, lanes, one_block, counted, copies, distant),
         data=variant.data,
         ids=id_dtype(id_size),
         tables=variant.total,
         counts=INT32,
         **dict.fromkeys(("result", "fill"), variant.result),
     )
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def plan(
@@ -106,16 +120,15 @@ def plan(
 
     # The chunks settle the bits, so a repeatable call may not fit them to the number of threads.
     wanted = min(work // pool.BYTES_PER_THREAD, _MOST_CHUNKS) or 1
-    affordable = (20 * rows + data_bytes // 20 + (1 << 20)) // table_bytes
-    chunks = min(wanted, affordable, rows // (4 * slots) or 1)
-    if repeatable:
-        chunks = 1 << chunks.bit_length() >> 1
-        wanted = min(wanted, 4)
-    else:
-        wanted = min(wanted, pool.size())
-        chunks = wanted if table_bytes > _CACHED_TABLE_BYTES // 8 and wanted <= affordable else chunks
-    if 2 * chunks < wanted or not chunks:
+    affordable = (20 * rows + 8 * segments * width + data_bytes // 20 + (1 << 20)) // table_bytes
+    chunks = _power_of_two(min(wanted, affordable, rows // (_ROWS_PER_SLOT * slots)))
+    threads = min(wanted, _ASSUMED_THREADS if repeatable else pool.size())
+    if not repeatable and table_bytes > _CACHED_TABLE_BYTES:
+        chunks = min(threads, affordable)
+    if not affordable or 4 * chunks <= threads:
         return None
+    copies = _power_of_two(min(_MOST_COPIES, _COPIES_BYTES // table_bytes, rows // (64 * chunks * slots)))
+    table_slots = chunks * copies * slots
 
     # Where an untouched total is the fill value already, nothing needs to count rows.
     untouched = np.full_like(fill, variant.identity(variant.result))
@@ -123,13 +136,14 @@ def plan(
     counted |= variant.reduction.selects and total != variant.result
     tasks = range(chunks + -(-segments // _SEGMENTS_PER_MERGE))
     sizes = (fill, rows, width, segments, slots, chunks)
+    options = (lanes, lanes == width, id_size, counted, copies, table_bytes > _DISTANT_TABLE_BYTES)
     kernel: Kernel | None = None
 
     def reduce(data: Array, row_stride: int, ids: Array, result: Array) -> None:
         nonlocal kernel
-        kernel = kernel or _table_kernel(variant, lanes, lanes == width, id_size, counted)
-        counts = np.zeros(chunks * slots, INT32) if counted else None
-        arguments = data, ids, result, np.empty(chunks * slots * padded, total), counts, row_stride, *sizes
+        kernel = kernel or _table_kernel(variant, *options)
+        counts = np.zeros(table_slots, INT32) if counted else None
+        arguments = data, ids, result, np.empty(table_slots * padded, total), counts, row_stride, *sizes
         if chunks == 1:
             pool.run(kernel, tasks, 0, *arguments)
         else:

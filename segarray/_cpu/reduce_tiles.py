@@ -2,7 +2,7 @@
 
 A row and a segment each count as one step of work, so neither skew nor empty segments unbalance the tiles.
 A cut between tiles moves back to its segment's start, unless the segment is longer than a tile. The pieces
-of such a segment are joined afterwards, in order. Tiles follow from shapes alone, and so do the result's bits.
+of such a segment are joined afterwards, in order. Tiles follow from shapes, not from the thread count.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ import numpy as np
 
 from .._types import INT32
 from . import pool
-from .arithmetic import ARITHMETIC, Variant, lanes_for
+from .arithmetic import ARITHMETIC, NARROW, Variant, lanes_for
 from .compiler import Kernel, compile_kernel, inline
 from .group import Array
 from .vectors import Vector, convert, first_lanes, halves, load, prefetch, splat, stack_array, store
@@ -27,7 +27,6 @@ _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
 #: The additions to an accumulator before it joins the total. Wide rows are read once for each block of
 #: columns, so a run must also stay in cache.
 _RUN = 32
-_PREFETCH_BYTES = 2048
 
 
 @inline
@@ -66,9 +65,9 @@ def _tile_kernel(variant: Variant, lanes: int, pack: int, permuted: bool) -> Ker
     identity = variant.identity(variant.accumulator)
     packed_kind, row_kind = Vector(variant.accumulator, lanes * pack), Vector(variant.accumulator, lanes)
     total_kind, result_kind = Vector(variant.total, lanes), Vector(variant.result, lanes)
-    panel_kind = Vector(variant.total, _PANEL)
+    panel_kind, one = Vector(variant.total, _PANEL), Vector(variant.data, 1)
     # Constant bounds take the loop over blocks out of the kernels for narrow rows.
-    one_block = lanes < 8
+    one_block = lanes < NARROW
     panel_blocks, run = _PANEL // lanes, _RUN * pack
 
     def reduce_tiles(
@@ -135,6 +134,8 @@ def _tile_kernel(variant: Variant, lanes: int, pack: int, permuted: bool) -> Ker
                                 row = order[position] if permuted else position
                                 later = order[min(position + ahead, rows - 1)] if permuted else row + ahead
                                 prefetch(row_kind, data, source + later * row_stride)
+                                if permuted and lanes > 1:  # The block may end in one more cache line.
+                                    prefetch(one, data, source + later * row_stride + lanes - 1)
                                 value = combine(value, load(row_kind, data, source + row * row_stride))
                                 position += 1
 
@@ -216,7 +217,8 @@ def plan(variant: Variant, outer: int, rows: int, width: int, segments: int, fil
 
     def choose(dense: bool, permuted: bool) -> tuple[Kernel, int]:
         pack = _PACKED_ROWS.get(width, 1) if dense and not permuted else 1
-        ahead = max(_PREFETCH_BYTES // (max(row_bytes, 64) if permuted else row_bytes), 8)
+        # In rows, and measured: a core keeps about 30 cache lines in flight.
+        ahead = 4096 // row_bytes if pack > 1 else min(max(1024 // row_bytes, 8), 32)
         kernels[dense, permuted] = _tile_kernel(variant, lanes, pack, permuted), ahead
         return kernels[dense, permuted]
 

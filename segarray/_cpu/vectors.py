@@ -5,7 +5,7 @@ one element at a time. Here they stay in registers, and the order of additions i
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -24,12 +24,14 @@ class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, element: DType, lanes: int) -> None:
         super().__init__(f"Vector({element}, {lanes})")
         self.element, self.lanes = element, lanes
+        #: The lanes in registers. LLVM carries any length but a power of two around a loop lane by lane.
+        self.held = 1 << (lanes - 1).bit_length()
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(element_type(vector.element), vector.lanes))
+        super().__init__(manager, vector, ir.VectorType(element_type(vector.element), vector.held))
 
 
 def _operation(define: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
@@ -54,13 +56,15 @@ def _address(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
     )
 
 
-def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(value, value, ir.VectorType(_WORD, len(lanes))([_WORD(i) for i in lanes]))
+def _shuffle(builder: Any, value: Any, lanes: Sequence[int], length: int) -> Any:
+    """Those lanes of `value`, then undefined ones up to `length`."""
+    picks = [_WORD(lane) for lane in lanes] + [_WORD(value.type.count)] * (length - len(lanes))
+    return builder.shuffle_vector(value, value.type(ir.Undefined), ir.VectorType(_WORD, length)(picks))
 
 
 def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, _WORD(0))
-    return _shuffle(builder, single, [0] * lanes)
+    return _shuffle(builder, single, [0] * lanes, lanes)
 
 
 @_operation
@@ -69,7 +73,8 @@ def load(kind: Vector, array: Pointer, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, pointer: Any, at: Any) -> Any:
         stored = builder.load(_address(builder, pointer, at, kind.lanes), align=1)
-        return cast(builder, stored, array.element, kind.element)
+        padded = _shuffle(builder, stored, range(kind.lanes), kind.held)
+        return cast(builder, padded, array.element, kind.element)
 
     return kind, emit
 
@@ -80,6 +85,7 @@ def store(array: Pointer, index: Any, vector: Vector) -> Any:
 
     def emit(context: Any, builder: Any, pointer: Any, at: Any, value: Any) -> None:
         stored = cast(builder, value, vector.element, array.element)
+        stored = _shuffle(builder, stored, range(vector.lanes), vector.lanes)
         builder.store(stored, _address(builder, pointer, at, vector.lanes), align=1)
 
     return types.none, emit
@@ -95,7 +101,7 @@ def splat(like: Vector, number: Any) -> Any:
     """`number` in every lane of a vector type, or of a vector's type."""
 
     def emit(context: Any, builder: Any, _: Any, value: Any) -> Any:
-        return _repeat(builder, context.cast(builder, value, number, scalar_type(like.element)), like.lanes)
+        return _repeat(builder, context.cast(builder, value, number, scalar_type(like.element)), like.held)
 
     return like, emit
 
@@ -105,8 +111,8 @@ def first_lanes(vector: Vector, count: Any, rest: Vector) -> Any:
     """The first `count` lanes of `vector`, and the others of `rest`."""
 
     def emit(context: Any, builder: Any, value: Any, taken: Any, other: Any) -> Any:
-        limit = _repeat(builder, builder.trunc(taken, _WORD), vector.lanes)
-        lanes = limit.type([_WORD(i) for i in range(vector.lanes)])
+        limit = _repeat(builder, builder.trunc(taken, _WORD), vector.held)
+        lanes = limit.type([_WORD(i) for i in range(vector.held)])
         return builder.select(builder.icmp_signed("<", lanes, limit), value, other)
 
     return vector, emit
@@ -118,10 +124,22 @@ def halves(vector: Vector) -> Any:
     pair = types.UniTuple(Vector(vector.element, half), 2)
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        parts = [_shuffle(builder, value, list(range(start, start + half))) for start in (0, half)]
+        parts = [
+            _shuffle(builder, value, range(start, start + half), vector.held // 2) for start in (0, half)
+        ]
         return context.make_tuple(builder, pair, parts)
 
     return pair, emit
+
+
+@_operation
+def differences(left: Vector, right: Vector) -> Any:
+    """A bit for each of 64 integer lanes, set where the two differ."""
+
+    def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+        return builder.bitcast(builder.icmp_signed("!=", a, b), ir.IntType(64))
+
+    return types.int64, emit
 
 
 @_operation

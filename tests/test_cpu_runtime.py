@@ -1,0 +1,122 @@
+"""The CPU back end in fresh processes: threads, forks, the disk cache and other processors."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import segarray
+
+PACKAGE = Path(segarray.__file__).parent
+PRELUDE = "import os, numpy as np, segarray as sa\n"
+
+
+def run(script, root=PACKAGE.parent, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", PRELUDE + script],
+        cwd=root,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_bits_do_not_depend_on_the_number_of_threads():
+    script = """
+import hashlib
+rng = np.random.default_rng(0)
+for rows, width, segments in (1_000_000, 1, 50), (1_000_000, 1, 200_000), (100_000, 16, 30_000):
+    data = rng.standard_normal((rows, width))
+    ids = np.where(rng.random(rows) < 0.5, 7, rng.integers(0, segments, rows))
+    for each in ids, np.sort(ids):
+        result = sa.segment_sum(data, each)
+        np.testing.assert_allclose(sa.unsorted_segment_sum(data, each), result, atol=1e-8)
+        print(hashlib.sha256(result).hexdigest())
+"""
+    assert run(script, NUMBA_NUM_THREADS="1") == run(script, NUMBA_NUM_THREADS="19")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_threads_on_a_cold_cache_and_then_a_fork(tmp_path):
+    script = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+data, ids = np.ones((100_000, 16), np.float32), np.arange(100_000) // 10
+def right(_=None):
+    return bool((sa.segment_sum(data, ids) == 10).all())
+def workers():
+    return sum(thread.name == "segarray" for thread in threading.enumerate())
+with ThreadPoolExecutor(8) as callers:
+    print(all(callers.map(right, range(32))), workers(), flush=True)
+if not os.fork():
+    print(right(), workers(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run(script, NUMBA_NUM_THREADS="4", NUMBA_CACHE_DIR=str(tmp_path)) == ["True", "3", "True", "3"]
+
+
+COUNT_AND_HITS = """
+print(sa.segment_count([0, 0, 1])[0])
+from segarray._cpu import compiler
+print(sum(len(each.stats.cache_hits) for each in compiler._loaded))
+"""
+
+
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "segarray", ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path
+
+
+def test_the_cache_serves_only_whole_and_current_code(copy):
+    def count_and_hits():
+        return run(COUNT_AND_HITS, copy, NUMBA_CACHE_DIR=str(copy / "cache"))
+
+    assert count_and_hits() == ["2", "0"]
+    for file in (copy / "cache").rglob("*.nb?"):
+        file.write_bytes(file.read_bytes()[:20])
+    assert count_and_hits() == ["2", "0"]
+    assert count_and_hits() == ["2", "1"]
+    with (copy / "segarray/_cpu/vectors.py").open("a") as helpers:
+        helpers.write("# Edited.\n")
+    assert count_and_hits() == ["2", "0"]
+
+
+def test_no_cache_folder_is_writable(copy):
+    blocked = copy / "segarray/_cpu/__pycache__"
+    blocked.touch()
+    folders = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked))
+    assert run(COUNT_AND_HITS, copy, **folders) == ["2", "0"]
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_16_bit_floats_convert_exactly_and_round_once(portable):
+    if portable and platform.machine() != "x86_64":
+        pytest.skip("only x86 processors lack float16 instructions")
+    script = """
+from ml_dtypes import bfloat16
+np.seterr(all="ignore")
+def through(values, dtype):
+    return sa.segment_max(values[None], [0], dtype=dtype)[0].astype(np.float64)
+for dtype, infinity in (np.float16, 0x7C00), (bfloat16, 0x7F80):
+    every = np.arange(2**16, dtype=np.uint16).view(dtype)
+    exact = every.astype(np.float64)
+    np.testing.assert_array_equal(through(every, np.float32), exact)
+    np.testing.assert_array_equal(through(every, dtype), exact)
+    low, high = exact[:infinity], exact[1 : infinity + 1]
+    middle = low + np.minimum(high - low, low[-1] - low[-2]) / 2
+    even = np.where(np.arange(infinity) % 2, high, low)
+    for values, expected in (middle, even), (middle * (1 + 1e-12), high), (middle * (1 - 1e-12), low):
+        np.testing.assert_array_equal(through(-values, dtype), -expected)
+    print(*through(np.array([1e300, 1e-300, np.nan] * 30), dtype)[:3])
+"""
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""} if portable else {}
+    assert run(script, **generic) == ["inf", "0.0", "nan"] * 2
