@@ -138,6 +138,12 @@ def test_bad_offsets_and_lengths(target, kind, runs, dtype, partial):
             sa.segment_sum(target.floats(np.ones((4, width))), make(runs, partial=partial))
 
 
+@pytest.mark.parametrize(("shape", "offsets"), [((4,), [0]), ((4, 0), [0, 5]), ((0,), [0, 5])], ids=str)
+def test_offsets_must_cover_the_rows_of_empty_arrays_too(target, shape, offsets):
+    with raises_once(target, ValueError, "offsets"):
+        sa.segment_sum(target.floats(np.ones(shape)), sa.Segments.from_offsets(target.ints(offsets)))
+
+
 @pytest.mark.parametrize("entry", [1, 1024, 4096, 19_999])
 def test_one_falling_offset_among_many(target, entry):
     offsets = np.arange(20_001)
