@@ -116,9 +116,8 @@ class Case:
 
 def sizes(least, most):
     """Tiny, large, or beside a power of two, where tiles end."""
-    edges = st.builds(
-        lambda bits, step: 2**bits + step, st.integers(4, most.bit_length()), st.integers(-1, 1)
-    )
+    exponents = st.integers(4, most.bit_length())
+    edges = st.builds(lambda bits, step: 2**bits + step, exponents, st.integers(-1, 1))
     any_size = st.integers(most // 4, most) | edges | st.integers(0, 40)
     return any_size.map(lambda size: max(least, min(size, most)))
 
