@@ -1,7 +1,8 @@
 """The operations that a back end implements, as records of their static arguments.
 
 The public layer has checked everything that shapes and dtypes can tell. Inputs come in any layout;
-results are C-contiguous and overlap no input.
+results are C-contiguous and overlap no input, unless the primitive works `in_place`. A number among the
+inputs is a float64 or int64 array of rank 0.
 
 A grouping is two int32 arrays. `offsets` has `num_segments + 2` entries: segment `s` holds the positions
 from `offsets[s]` up to `offsets[s + 1]`, and the last entry is one of the states below. `order` gives
@@ -9,6 +10,7 @@ the row at each position, rising within a segment. Positions outside every segme
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,9 +25,8 @@ PERMUTED = 1
 INVALID = 2
 
 BAD_ID = "{function}: id {value} is out of range for {bound} segments"
-BAD_OFFSET = (
-    "{function}: offsets must run from 0 to at most 2^31 - 1 and never fall, but entry {value} breaks that"
-)
+BAD_INDEX = "{function}: index {value} is out of range for an axis of size {bound}"
+BAD_OFFSET = "{function}: offsets must run from 0 to at most 2^31 - 1 and never fall, but entry {value} breaks that"
 BAD_LENGTH = "{function}: lengths must not be negative or add up past 2^31 - 1, but entry {value} breaks that"
 BAD_COVER = "{function}: the offsets or lengths cover {value} rows, but the data has {bound}"
 BAD_GROUPING = "{function}: these Segments were made from invalid offsets or lengths"
@@ -36,6 +37,13 @@ class Primitive:
     #: The public function, for error messages.
     function: str
     results: tuple[Spec, ...]
+    #: The result may be the very memory of the first input.
+    in_place: ClassVar[bool] = False
+
+    @property
+    def reads_result(self) -> bool:
+        """Whether some cells keep what the result held."""
+        return False
 
 
 @dataclass(slots=True)
@@ -87,3 +95,62 @@ class SegmentReduce(Primitive):
     repeatable: bool
     #: The offsets need not cover every row.
     partial: bool
+
+
+@dataclass(slots=True)
+class Softmax(Primitive):
+    """`(x, scale, where) -> (result)`, of `scale * x` along `axes`.
+
+    `scale` and the bool `where` may be None, and otherwise broadcast to the shape of `x`.
+    """
+
+    in_place: ClassVar[bool] = True
+    #: "softmax", "log_softmax" or "logsumexp", whose result has one cell for each row.
+    form: str
+    #: Rising, and not negative.
+    axes: tuple[int, ...]
+    #: The input is `-scale * x`.
+    negates: bool
+    #: float32 or float64.
+    compute: DType
+
+
+@dataclass(slots=True)
+class Lookup(Primitive):
+    """`(x, indices) -> (result)`, copying cells of `x` bit for bit."""
+
+    axis: int
+    #: A negative index counts from the end.
+    wraps: bool
+    #: An index out of range is an IndexError (`BAD_INDEX`) and not a skipped cell.
+    strict: bool
+    #: What a skipped cell gets, in the dtype of `x`. None leaves it as it is.
+    fill: np.generic | None
+
+    @property
+    def reads_result(self) -> bool:
+        return self.fill is None
+
+
+@dataclass(slots=True)
+class Take(Lookup):
+    """The axes of `indices` take the place of `axis`."""
+
+
+@dataclass(slots=True)
+class Gather(Lookup):
+    """Each cell has its own index. All three arrays have one rank.
+
+    `indices` broadcasts to the result. Off `axis`, `x` is at least as large as the result, or broadcasts.
+    """
+
+
+@dataclass(slots=True)
+class Affine(Primitive):
+    """`(x, a, b) -> (a * x + b)`. All three broadcast to the result."""
+
+    in_place: ClassVar[bool] = True
+    #: The dtype of `a * x`, in which an integer product wraps.
+    product: DType
+    #: The result's dtype, but float32 for 16-bit floats.
+    compute: DType

@@ -44,6 +44,10 @@ class Defaults(NamedTuple):
     floating: DType
 
 
+def at_least_float32(dtype: DType) -> DType:
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+
+
 def unsupported_dtype(dtype: object) -> TypeError:
     return TypeError(
         f"dtype {dtype} is not supported; use bool, an integer type, float16, bfloat16, float32, float64, "

@@ -31,7 +31,7 @@ def build(tmp_path):
     def build(body, blocks=1, shared=0, cooperative=False, arguments=1, **device_options):
         (tmp_path / "probe.cu").write_text(SOURCE.replace("BODY", body))
         device = EmulatedDevice(sources=tmp_path, **device_options)
-        program = Program(device, SimpleNamespace(results=()), inputs=1)
+        program = Program(device, SimpleNamespace(results=()), [None])
         kernel = program.kernel("probe", THREADS, shared)
         program.launch(kernel, blocks, *[Pointer(0)] * arguments, cooperative=cooperative)
         runner = LIBRARY.runner(program)

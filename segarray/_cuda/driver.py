@@ -35,9 +35,7 @@ class CudaDevice(Device):
         self._kernels: dict[tuple[Variant, int], Kernel] = {}
         with cupy.cuda.Device(index):
             # Never freed, as a captured graph may write to it at any time.
-            record = runtime.hostAlloc(
-                _FAULT_RECORD_BYTES, runtime.hostAllocMapped | runtime.hostAllocPortable
-            )
+            record = runtime.hostAlloc(_FAULT_RECORD_BYTES, runtime.hostAllocMapped | runtime.hostAllocPortable)
             self._context = driver.ctxGetCurrent()
         self.faults = _faults.Record(record, self._synchronize)
         _faults.watch(self.faults)
@@ -62,9 +60,7 @@ class CudaDevice(Device):
             with _lock, self.current():
                 function = self._functions.get(variant) or self._load(variant)
                 blocks = driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
-                self._kernels[variant, shared] = Kernel(
-                    function, threads, shared, blocks * self.multiprocessors
-                )
+                self._kernels[variant, shared] = Kernel(function, threads, shared, blocks * self.multiprocessors)
         return self._kernels[variant, shared]
 
     def launcher(self, kernel: Kernel, blocks: int, cooperative: bool) -> Launcher:

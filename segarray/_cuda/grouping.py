@@ -59,9 +59,7 @@ def plan_ids(program: Program, primitive: GroupIds, ids: Operand) -> None:
 
 def plan_runs(program: Program, primitive: GroupRuns, runs: Operand) -> None:
     runs = program.dense(runs)
-    kernel = program.kernel(
-        "group_runs", _THREADS, RUN=runs.layout.dtype, FROM_LENGTHS=primitive.from_lengths
-    )
+    kernel = program.kernel("group_runs", _THREADS, RUN=runs.layout.dtype, FROM_LENGTHS=primitive.from_lengths)
     blocks = _blocks(kernel, primitive.num_segments)
     program.launch(
         kernel,

@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     strides: Shape
     #: The address modulo `VECTOR_BYTES`.
     misalignment: int
+    #: A Python number, whose bits stand where an array's address would.
+    by_value: bool = False
 
     @classmethod
     def dense(cls, shape: Shape, dtype: DType) -> "Layout":
@@ -57,11 +59,16 @@ class Layout(NamedTuple):
                 covered *= size
         return tuple(merged)
 
-    def span(self, address: int) -> tuple[int, int]:
-        """The lowest address of the array, and the one past its highest."""
+    def broadcast_strides(self, rank: int) -> Shape:
+        """The strides of a view broadcast to `rank` axes."""
+        own = [stride * (size != 1) for size, stride in zip(self.shape, self.strides, strict=True)]
+        return (*[0] * (rank - len(own)), *own)
+
+    def span(self) -> tuple[int, int]:
+        """The array's lowest byte, and the one past its highest, counted from its address."""
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + 1
-        return address + low * self.dtype.itemsize, address + high * self.dtype.itemsize
+        return low * self.dtype.itemsize, high * self.dtype.itemsize
 
 
 def vector_length(itemsize: int, misalignment: int, *counts: int) -> int:

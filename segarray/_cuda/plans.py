@@ -7,7 +7,7 @@ from .._primitives import GroupIds, GroupRuns, Primitive, SegmentCount, SegmentR
 from . import grouping, reduce
 from .device import Device
 from .layout import Layout
-from .program import Operand, Pointer, Program
+from .program import Program
 
 _PLANNERS: dict[type[Primitive], Callable[..., Any]] = {
     GroupIds: grouping.plan_ids,
@@ -18,8 +18,7 @@ _PLANNERS: dict[type[Primitive], Callable[..., Any]] = {
 
 
 def plan(device: Device, primitive: Primitive, layouts: Sequence[Layout | None]) -> Program:
-    program = Program(device, primitive, len(layouts))
+    program = Program(device, primitive, layouts)
     if any(result.layout.size for result in program.results):
-        operands = [layout and Operand(Pointer(slot), layout) for slot, layout in enumerate(layouts)]
-        _PLANNERS[type(primitive)](program, primitive, *operands)
+        _PLANNERS[type(primitive)](program, primitive, *program.inputs)
     return program

@@ -46,12 +46,12 @@ def bits_of(value: ArrayLike) -> int:
 class Program:
     """The call's buffers are its inputs, then its results, then its scratch."""
 
-    def __init__(self, device: Device, primitive: Primitive, inputs: int) -> None:
+    def __init__(self, device: Device, primitive: Primitive, layouts: Sequence[Layout | None]) -> None:
         self.device = device
         self.primitive = primitive
-        self.results = [
-            Operand(Pointer(inputs + i), Layout.dense(*spec)) for i, spec in enumerate(primitive.results)
-        ]
+        self.inputs = [layout and Operand(Pointer(slot), layout) for slot, layout in enumerate(layouts)]
+        inputs = len(layouts)
+        self.results = [Operand(Pointer(inputs + i), Layout.dense(*spec)) for i, spec in enumerate(primitive.results)]
         self.scratch_bytes = 0
         #: Inputs, by slot, that their owner must first copy to a dense array of this dtype.
         self.copies: dict[int, DType] = {}
@@ -77,19 +77,13 @@ class Program:
         macros = [
             (
                 macro,
-                value
-                if isinstance(value, str)
-                else int(value)
-                if isinstance(value, int)
-                else _TYPE_NAMES[value],
+                value if isinstance(value, str) else int(value) if isinstance(value, int) else _TYPE_NAMES[value],
             )
             for macro, value in defines.items()
         ]
         return self.device.kernel(Variant(name, (("THREADS", threads), *macros)), threads, shared)
 
-    def fault(
-        self, error: type[Exception], template: str, bound: int = 0, unsigned: bool = False
-    ) -> tuple[int, int]:
+    def fault(self, error: type[Exception], template: str, bound: int = 0, unsigned: bool = False) -> tuple[int, int]:
         """The two fields of a `Fault`."""
         site = _faults.site(error, template, self.primitive.function, bound, unsigned)
         return self.device.faults.address, site

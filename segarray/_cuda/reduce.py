@@ -21,9 +21,7 @@ def plan_reduce(
 ) -> None:
     rows = read_rows(program, primitive, data)
     if offsets is not None:
-        tiles.reduce(
-            program, rows, tiles.Grouping(offsets.pointer, order and order.pointer, None, primitive.partial)
-        )
+        tiles.reduce(program, rows, tiles.Grouping(offsets.pointer, order and order.pointer, None, primitive.partial))
         return
     assert ids is not None
     if not primitive.repeatable and atomics.suit(rows, program.device.cache_bytes):
@@ -32,10 +30,7 @@ def plan_reduce(
     found, sorted_rows = program.scratch(4 * (rows.segments + 2)), program.scratch(4 * rows.rows)
     # A row no larger than its number goes through the sort itself, which saves gathering it afterwards.
     moves = (
-        rows.outer == 1
-        and rows.row_bytes == 4
-        and rows.strides[1:] == (rows.width, 1)
-        and rows.misalignment % 4 == 0
+        rows.outer == 1 and rows.row_bytes == 4 and rows.strides[1:] == (rows.width, 1) and rows.misalignment % 4 == 0
     )
     group_ids(program, ids, rows.segments, found, sorted_rows, data=rows.data if moves else None)
     tiles.reduce(program, rows, tiles.Grouping(found, sorted_rows, sorted_rows if moves else None, True))
@@ -48,7 +43,5 @@ def plan_count(program: Program, primitive: SegmentCount, source: Operand) -> No
         arguments = source.pointer, result.pointer, segments, *program.fault(ValueError, BAD_GROUPING)
         program.launch(kernel, divide_up(segments, kernel.threads), *arguments)
     else:
-        ones = Rows(
-            None, INT32, (0, 0, 0), 0, 1, source.layout.size, 1, segments, SUM, result.layout.dtype, (0, 0)
-        )
+        ones = Rows(None, INT32, (0, 0, 0), 0, 1, source.layout.size, 1, segments, SUM, result.layout.dtype, (0, 0))
         atomics.reduce(program, ones, source)

@@ -54,9 +54,7 @@ def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
         "RESULT": rows.result,
     }
     if is_narrow(rows):
-        kernel = program.kernel(
-            "reduce_narrow", _THREADS, 0, BLOCKS=_NARROW_BLOCKS, WIDTH=rows.width, **types
-        )
+        kernel = program.kernel("reduce_narrow", _THREADS, 0, BLOCKS=_NARROW_BLOCKS, WIDTH=rows.width, **types)
         lanes = 32
         least, most = (steps * (32 // rows.width) for steps in _NARROW_STEPS)
     else:
@@ -73,9 +71,7 @@ def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
     team_lanes = divide_up(lanes, slices)
     teams = 32 // team_lanes
     steps, block_warps = rows.rows + rows.segments, kernel.threads // 32
-    size = tile_steps(
-        steps, kernel.resident_blocks * block_warps * teams / (slices * rows.outer), least, most
-    )
+    size = tile_steps(steps, kernel.resident_blocks * block_warps * teams / (slices * rows.outer), least, most)
     tiles = divide_up(steps, size)
     nodes = tiles + tiles // (_FAN - 1)
     warps = divide_up(rows.outer * tiles, teams) * slices
@@ -87,10 +83,7 @@ def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
         blocks,
         *(rows.data, *rows.strides, grouping.offsets, grouping.order, grouping.sorted_data),
         program.results[0].pointer,
-        *[
-            program.scratch(size)
-            for size in (tiles * carry_bytes, nodes * carry_bytes, 16 * tiles, 4 * blocks)
-        ],
+        *[program.scratch(size) for size in (tiles * carry_bytes, nodes * carry_bytes, 16 * tiles, 4 * blocks)],
         *(rows.outer, rows.rows, rows.width, rows.segments, tiles, nodes, size, grouping.partial),
         *(slices, team_lanes, *rows.fill),
         *program.fault(ValueError, BAD_COVER, rows.rows),

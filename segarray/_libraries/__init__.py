@@ -1,6 +1,17 @@
 """The array libraries: reading their arrays, running a primitive on them, and handing results back."""
 
+from .base import Library, Term
 from .dispatch import apply, backend, backend_report, describe, host_value, largest
 from .registry import library_of
 
-__all__ = ["apply", "backend", "backend_report", "describe", "host_value", "largest", "library_of"]
+__all__ = [
+    "Library",
+    "Term",
+    "apply",
+    "backend",
+    "backend_report",
+    "describe",
+    "host_value",
+    "largest",
+    "library_of",
+]

@@ -1,8 +1,10 @@
 """What segarray needs from an array library. Each library's module holds one instance, `LIBRARY`."""
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, SupportsInt
+from collections.abc import Callable, Sequence
+from operator import call
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +22,24 @@ NUMPY_DEFAULTS = Defaults(INT64, UINT64, FLOAT64)
 
 #: `(defaults, *specs of the arrays, *options) -> primitive`. It is pure, so its result is cached.
 Planner = Callable[..., Primitive]
-#: `(inputs, arrays to write into or None) -> results`.
-Runner = Callable[[Sequence[Any], Sequence[Any] | None], Sequence[Any]]
+#: `(inputs, the array to write into or None) -> results`.
+Runner = Callable[[Sequence[Any], Any], Sequence[Any]]
+
+#: The Python numbers that may stand among a call's arrays.
+NUMBERS = {int: INT64, float: FLOAT64}
+
+
+class Term(NamedTuple):
+    """What decides the dtype of an arithmetic expression, for one of its operands."""
+
+    dtype: DType
+    #: A Python number, or an array that promotes like one.
+    weak: bool = False
+    rank_zero: bool = False
+
+    def sample(self) -> Any:
+        one = np.ones(() if self.rank_zero or self.weak else 1, self.dtype)
+        return one.item() if self.weak else one
 
 
 def device_name(device: int) -> str:
@@ -33,9 +51,12 @@ def no_kernels(device: object) -> TypeError:
 
 
 def needs_gradients(remedy: str) -> TypeError:
-    return TypeError(
-        f"segarray cannot yet be differentiated or traced, and an input needs gradients; {remedy}"
-    )
+    return TypeError(f"segarray cannot yet be differentiated or traced, and an input needs gradients; {remedy}")
+
+
+def _float_bits(number: float) -> int:
+    bits: int = struct.unpack("q", struct.pack("d", number))[0]
+    return bits
 
 
 class Library(ABC):
@@ -60,6 +81,13 @@ class Library(ABC):
         """The caller's `dtype=`."""
         return supported(np.dtype(dtype))
 
+    def term(self, operand: Any, spec: Spec) -> Term:
+        return Term(spec.dtype, type(operand) in (bool, int, float), not spec.shape)
+
+    def promote(self, left: Term, right: Term) -> DType:
+        """The dtype of `left * right`."""
+        return supported(np.multiply(left.sample(), right.sample()).dtype)
+
     def wants_repeatable(self) -> bool:
         """Whether the user has asked this library for the same bits on every run."""
         return False
@@ -67,7 +95,7 @@ class Library(ABC):
     def claim_out(self, out: Any) -> None:  # noqa: B027
         """Called before `out` is written. Refuses an array that must not be."""
 
-    def signature(self, x: Any) -> Hashable:
+    def signature(self, x: Any) -> object:
         """All that a GPU plan depends on, read cheaply; `type(x)` for what is not this library's array."""
         return type(x)
 
@@ -83,6 +111,9 @@ class Library(ABC):
 
 class GpuLibrary(Library):
     """A library in whose memory pool and on whose stream the CUDA kernels run."""
+
+    #: Whether Python numbers go to kernels as they are. If not, they are uploaded.
+    passes_numbers = False
 
     def engine(self) -> "GpuLibrary":
         return self
@@ -119,6 +150,8 @@ class GpuLibrary(Library):
 class EagerGpuLibrary(GpuLibrary):
     """A GPU library that hands out writable memory and its current stream."""
 
+    passes_numbers = True
+
     @abstractmethod
     def allocator(self, spec: Spec, device: int) -> Callable[[], Any]: ...
 
@@ -132,20 +165,27 @@ class EagerGpuLibrary(GpuLibrary):
     def release(self, scratch: SupportsInt) -> None:
         """Gives back scratch that is not freed by being dropped. Work queued on its stream may still use it."""
 
+    def _reader(self, layout: Layout | None) -> Callable[[Any], int]:
+        if layout is None:
+            return bool
+        if layout.by_value:
+            return _float_bits if layout.dtype == FLOAT64 else int
+        return self.address
+
     def runner(self, program: Program) -> Runner:
         device, index = program.device, program.device.index
         make_results = [self.allocator(spec, index) for spec in program.primitive.results]
-        copies, scratch_bytes, address = program.copies, program.scratch_bytes, self.address
+        copies, scratch_bytes = program.copies, program.scratch_bytes
+        readers = [self._reader(each and each.layout) for each in (*program.inputs, *program.results)]
 
-        def run(inputs: Sequence[Any], results: Sequence[Any] | None) -> Sequence[Any]:
+        def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
             if not device.is_current():
                 with device.current():
-                    return run(inputs, results)
+                    return run(inputs, out)
             if copies:
                 inputs = [self.dense_copy(x, copies[i]) if i in copies else x for i, x in enumerate(inputs)]
-            if results is None:
-                results = [make() for make in make_results]
-            addresses = [0 if x is None else address(x) for x in (*inputs, *results)]
+            results = list(map(call, make_results)) if out is None else [out]
+            addresses = map(call, readers, (*inputs, *results))
             stream = self.stream(index)
             if not scratch_bytes:
                 program.run(stream, [*addresses, 0])

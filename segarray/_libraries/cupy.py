@@ -1,6 +1,6 @@
 """CuPy, which also runs the GPU work of libraries that have no memory pool or stream to lend."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, SupportsInt
 
@@ -28,7 +28,7 @@ class CuPy(EagerGpuLibrary):
     def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
         return self.upload(result, self.device(like))
 
-    def signature(self, x: Any) -> Hashable:
+    def signature(self, x: Any) -> object:
         if not isinstance(x, cupy.ndarray):
             return type(x)
         memory = x.data

@@ -7,32 +7,34 @@ from typing import Any
 from .. import _faults
 from .._types import Spec, supported
 from . import gpu, host
-from .base import HOST, Planner, device_name
+from .base import HOST, NUMBERS, Planner, device_name
 from .registry import library_of
 
 backend: ContextVar[str] = ContextVar("segarray_backend", default="cpu")
 
 
 def apply(
-    planner: Planner, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any = None
+    planner: Planner, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any = None, values: int = 1
 ) -> Sequence[Any]:
     """Run the primitive that `planner` makes of the arrays' specs and `options`.
 
-    The results have the library and device of the first array. The others may be None, of another
-    library, or on the host.
+    The results have the library and device of the first array. The others may be None or of another
+    library. The first `values` must share a device, unless they are Python numbers; the rest are ids,
+    indices and masks, which may also be on the host.
     """
     _faults.raise_pending()
     first = arrays[0]
     owner = library_of(first)
-    if out is None and (run := gpu.shortcuts.get((planner, options, *map(owner.signature, arrays)))):
-        return run(arrays, None)
+    if gpu.shortcuts and (run := gpu.shortcuts.get(gpu.shortcut_key(owner, planner, options, arrays, out))):
+        if out is not None:
+            owner.claim_out(out)
+        return run(arrays, out)
 
     device = owner.device(first)
-    for x in arrays[1:]:
-        if x is not None and (other := library_of(x).device(x)) not in (HOST, device):
-            raise ValueError(
-                f"the arrays are on different devices: {device_name(device)} and {device_name(other)}"
-            )
+    for position, x in enumerate(arrays[1:], 1):
+        other = device if x is None or type(x) in NUMBERS else library_of(x).device(x)
+        if other != device and (other != HOST or position < values):
+            raise ValueError(f"the arrays are on different devices: {device_name(device)} and {device_name(other)}")
     if out is not None:
         if library_of(out) is not owner:
             raise TypeError(f"out must be a {owner.name} array like the input, not {type(out).__name__}")
@@ -53,12 +55,14 @@ def apply(
 
 
 def describe(x: Any) -> Spec:
+    if type(x) in NUMBERS:
+        return Spec((), NUMBERS[type(x)])
     library = library_of(x)
     if library.device(x) == HOST:
         view = library.to_numpy(x)
         return Spec(view.shape, supported(view.dtype))
     engine = library.engine()
-    return engine.layout(engine.adopt(x)).spec
+    return engine.layout(x if library is engine else engine.adopt(x)).spec
 
 
 def largest(x: Any) -> int:
@@ -70,10 +74,10 @@ def largest(x: Any) -> int:
     return engine.largest(engine.adopt(x))
 
 
-def host_value(x: Any, index: int) -> int | None:
-    """`x[index]`, or None if reading it would wait for the GPU."""
+def host_value(x: Any, index: int | tuple[()] = ()) -> Any:
+    """`x[index]` as a Python number, or None if reading it would wait for the GPU."""
     library = library_of(x)
-    return int(library.to_numpy(x)[index]) if library.device(x) == HOST else None
+    return library.to_numpy(x)[index].item() if library.device(x) == HOST else None
 
 
 def backend_report() -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from .. import _faults
 from .._cuda.layout import Layout
 from .._cuda.program import Program
 from .._types import Defaults, Spec, supported
-from .base import HOST, GpuLibrary, Library, Planner, Runner
+from .base import HOST, NUMBERS, GpuLibrary, Library, Planner, Runner
 from .host import View, check_view
 from .outputs import check_out
 from .registry import library_of
@@ -42,20 +43,49 @@ def _upload(engine: GpuLibrary, view: View, device: int) -> Any:
 
 
 def _adopt(engine: GpuLibrary, x: Any, device: int) -> Any:
+    if x is None or (type(x) in NUMBERS and engine.passes_numbers):
+        return x
     library = library_of(x)
     return _upload(engine, library.to_numpy(x), device) if library.device(x) == HOST else engine.adopt(x)
 
 
-def _run_into(engine: GpuLibrary, program: Program, run: Runner, inputs: Sequence[Any], out: Any) -> None:
-    layout = engine.layout(out)
-    check_out(layout.spec, layout.strides, program.primitive.results[0])
-    start, stop = layout.span(engine.address(out))
-    spans = [engine.layout(x).span(engine.address(x)) for x in inputs if x is not None]
-    if layout.is_dense and not layout.misalignment and not any(a < stop and start < b for a, b in spans):
-        run(inputs, (out,))
-    else:
+def _layout(engine: GpuLibrary, x: Any) -> Layout | None:
+    if type(x) in NUMBERS:
+        return Layout((), NUMBERS[type(x)], (), 0, by_value=True)
+    return None if x is None else engine.layout(x)
+
+
+def _writing_into(engine: GpuLibrary, program: Program, run: Runner, layout: Layout) -> Runner:
+    """`run`, for an `out` of this layout: straight into it where that is safe, and else through a copy."""
+    primitive = program.primitive
+    check_out(layout.spec, layout.strides, primitive.results[0])
+    fits, size = layout.is_dense and not layout.misalignment, layout.size * layout.dtype.itemsize
+    arrays = [each for each in program.inputs if each and not each.layout.by_value]
+    spans = [(each.pointer.slot, *each.layout.span()) for each in arrays]
+    first = arrays[0].layout
+    may_be_first = primitive.in_place and first.is_dense and first.spec == layout.spec
+
+    def overlaps(inputs: Sequence[Any], start: int) -> bool:
+        for slot, low, high in spans:
+            shift = engine.address(inputs[slot]) - start
+            if shift + low < size and shift + high > 0 and not (may_be_first and slot == shift == 0):
+                return True
+        return False
+
+    def run_into(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
+        if fits and not overlaps(inputs, engine.address(out)):
+            return run(inputs, out)
         with program.device.current():
-            out[...] = run(inputs, None)[0]
+            out[...] = run(inputs, engine.dense_copy(out, layout.dtype) if primitive.reads_result else None)[0]
+        return (out,)
+
+    return run_into
+
+
+def shortcut_key(
+    owner: Library, planner: Planner, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any
+) -> Hashable:
+    return planner, options, *map(owner.signature, arrays if out is None else (*arrays, out))
 
 
 def apply(
@@ -67,24 +97,20 @@ def apply(
     out: Any,
 ) -> Sequence[Any]:
     engine = owner.engine()
-    inputs = [x if x is None else _adopt(engine, x, device) for x in arrays]
-    layouts = [x if x is None else engine.layout(x) for x in inputs]
+    inputs = [_adopt(engine, x, device) for x in arrays]
+    layouts = [_layout(engine, x) for x in inputs]
     program, run = _prepare(engine, device, owner.defaults(arrays[0]), planner, options, *layouts)
+    target = _adopt(engine, out, device)
     if out is not None:
-        target = engine.adopt(out)
-        if library_of(out) is engine and target is not out:
+        if owner is engine and target is not out:
             raise ValueError("out is not aligned to its dtype")
-        _run_into(engine, program, run, inputs, target)
-        return (out,)
-    signatures = [owner.signature(x) for x in arrays]
-    if all(
-        x is None or (x is y and key is not type(x))
-        for x, y, key in zip(arrays, inputs, signatures, strict=True)
-    ):
+        run = _writing_into(engine, program, run, engine.layout(target))
+    if all(map(is_, arrays, inputs)) and owner.signature(arrays[0]) is not type(arrays[0]):
         if len(shortcuts) >= _MOST_PLANS:
             shortcuts.clear()
-        shortcuts[planner, options, *signatures] = run
-    return [owner.from_engine(result, arrays[0]) for result in run(inputs, None)]
+        shortcuts[shortcut_key(owner, planner, options, arrays, out)] = run
+    results = run(inputs, target)
+    return results if out is not None else [owner.from_engine(result, arrays[0]) for result in results]
 
 
 def host_engine() -> tuple[GpuLibrary, int]:
@@ -110,7 +136,8 @@ def apply_to_host_arrays(
     inputs = [view if view is None else _upload(engine, view, device) for view in views]
     layouts = [x if x is None else engine.layout(x) for x in inputs]
     _, run = _prepare(engine, device, defaults, planner, options, *layouts)
-    results = [engine.to_numpy(result) for result in run(inputs, None)]
+    held = _upload(engine, out, device) if out is not None and primitive.reads_result else None
+    results = [engine.to_numpy(result) for result in run(inputs, held)]
     _faults.raise_pending()
     if out is not None:
         out[...] = results[0]

@@ -35,6 +35,15 @@ def check_view(out: View, result: Spec) -> None:
         raise ValueError("out is read-only")
 
 
+def _is_same(x: View, y: View) -> bool:
+    return x is y or (x.ctypes.data, x.dtype, x.shape, x.strides) == (
+        y.ctypes.data,
+        y.dtype,
+        y.shape,
+        y.strides,
+    )
+
+
 def apply(
     defaults: Defaults,
     planner: Planner,
@@ -46,11 +55,14 @@ def apply(
     primitive, kernel = _prepare(defaults, planner, options, *described)
     if out is not None:
         check_view(out, primitive.results[0])
-        overlaps = any(view is not None and np.may_share_memory(view, out) for view in views)
+        others = views[1:] if primitive.in_place and _is_same(views[0], out) else views
+        overlaps = any(view is not None and np.may_share_memory(view, out) for view in others)
         if out.flags.c_contiguous and out.flags.aligned and out.dtype.isnative and not overlaps:
             kernel(*views, out)
             return (out,)
     results = [np.empty(*spec) for spec in primitive.results]
+    if primitive.reads_result:
+        results[0][...] = out
     kernel(*views, *results)
     if out is not None:
         out[...] = results[0]

@@ -1,6 +1,6 @@
 """Concrete JAX arrays. On a GPU, kernels run inside a buffer callback, on XLA's stream and memory."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._cuda.layout import Layout, dense_strides
 from .._cuda.program import Program
 from .._types import FLOAT32, INT32, UINT8, UINT32, Defaults, DType, Spec, supported
-from .base import HOST, NUMPY_DEFAULTS, GpuLibrary, Runner, needs_gradients, no_kernels
+from .base import HOST, NUMPY_DEFAULTS, GpuLibrary, Runner, Term, needs_gradients, no_kernels
 
 _NARROW_DEFAULTS = Defaults(INT32, UINT32, FLOAT32)
 
@@ -48,10 +48,17 @@ class Jax(GpuLibrary):
             raise TypeError(f"dtype {wanted} needs JAX's jax_enable_x64 option")
         return wanted
 
+    def term(self, operand: Any, spec: Spec) -> Term:
+        weak = getattr(operand, "weak_type", False) or super().term(operand, spec).weak
+        return Term(jax.dtypes.canonicalize_dtype(spec.dtype), weak)
+
+    def promote(self, left: Term, right: Term) -> DType:
+        return supported(jnp.result_type(left.sample(), right.sample()))
+
     def claim_out(self, out: Any) -> None:
         raise TypeError("JAX arrays are immutable and cannot be out")
 
-    def signature(self, x: Any) -> Hashable:
+    def signature(self, x: Any) -> object:
         if not isinstance(x, jax.Array) or isinstance(x, jax.core.Tracer):
             return type(x)
         return x.dtype, x.shape, x.sharding, jax.config.jax_enable_x64
@@ -89,9 +96,7 @@ class Jax(GpuLibrary):
 
         def launch(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
             with program.device.current():
-                program.run(
-                    context.stream, [0 if x is None else self.address(x) for x in (*inputs, *outputs)]
-                )
+                program.run(context.stream, [0 if x is None else self.address(x) for x in (*inputs, *outputs)])
 
         @jax.jit
         def call(*inputs: Any) -> Any:
@@ -99,7 +104,7 @@ class Jax(GpuLibrary):
             dense = [self.dense_copy(x, copies[i]) if i in copies else x for i, x in enumerate(inputs)]
             return buffer_callback(launch, [jax.ShapeDtypeStruct(*spec) for spec in specs])(*dense)[:-1]
 
-        def run(inputs: Sequence[Any], results: Sequence[Any] | None) -> Sequence[Any]:
+        def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
             with jax.enable_x64(True):
                 outputs: Sequence[Any] = call(*inputs)
             return outputs

@@ -1,6 +1,6 @@
 """torch, on the CPU and on CUDA."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, SupportsInt
 
@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from .._cuda.layout import Layout, dense_strides
 from .._types import BFLOAT16, INT64, SUPPORTED, Defaults, DType, Spec, unsupported_dtype
-from .base import HOST, EagerGpuLibrary, needs_gradients, no_kernels
+from .base import HOST, EagerGpuLibrary, Term, needs_gradients, no_kernels
 
 _TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
 _FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
@@ -33,9 +33,7 @@ class Torch(EagerGpuLibrary):
     def device(self, x: Any) -> int:
         if x.requires_grad and torch.is_grad_enabled():
             raise needs_gradients("detach it or use torch.no_grad()")
-        if _is_wrapped(x) or (
-            forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
-        ):
+        if _is_wrapped(x) or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None):
             raise needs_gradients("call segarray outside torch.func and forward-mode transforms")
         if x.layout is not torch.strided or x.is_nested:
             raise TypeError("sparse and nested tensors are not supported; make the tensor dense first")
@@ -63,6 +61,17 @@ class Torch(EagerGpuLibrary):
     def read_dtype(self, dtype: Any, like: Any) -> DType:
         return _numpy_dtype(dtype) if isinstance(dtype, torch.dtype) else super().read_dtype(dtype, like)
 
+    def term(self, operand: Any, spec: Spec) -> Term:
+        term = super().term(operand, spec)
+        return term._replace(weak=True) if isinstance(operand, np.generic) else term
+
+    def promote(self, left: Term, right: Term) -> DType:
+        samples = [term.sample() if term.weak else self.from_numpy(term.sample(), None) for term in (left, right)]
+        try:
+            return _numpy_dtype(torch.result_type(*samples))
+        except RuntimeError as error:
+            raise TypeError(f"torch cannot combine {left.dtype} and {right.dtype}") from error
+
     def claim_out(self, out: Any) -> None:
         if out.requires_grad:
             raise TypeError("out must not be a tensor that needs gradients")
@@ -71,7 +80,7 @@ class Torch(EagerGpuLibrary):
         # So that autograd notices if it had saved the old values.
         torch.autograd.graph.increment_version(out)
 
-    def signature(self, x: Any) -> Hashable:
+    def signature(self, x: Any) -> object:
         if not isinstance(x, torch.Tensor) or forward_ad._current_level >= 0:
             return type(x)
         try:

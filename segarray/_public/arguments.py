@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._types import BOOL, COMPLEX_PARTS, INT64, INTEGERS, SIZE_LIMIT, DType, Spec
+from .._libraries import describe, host_value
+from .._types import BOOL, COMPLEX_PARTS, INT64, INTEGERS, SIZE_LIMIT, DType, Shape, Spec
 
 
 def integer(value: Any, name: str) -> int:
@@ -43,6 +44,24 @@ def as_indices(indices: Any) -> Any:
 def check_integers(array: Spec, name: str) -> None:
     if array.dtype not in INTEGERS:
         raise TypeError(f"{name} must have an integer dtype, not {array.dtype}")
+
+
+def as_number(operand: Any) -> Any:
+    """A host array of rank 0 as a Python number, which goes with data on any device."""
+    if type(operand) in (int, float) or describe(operand).shape:
+        return operand
+    number = host_value(operand)
+    return operand if number is None else number
+
+
+def check_real(function: str, name: str, dtype: DType) -> None:
+    if dtype in COMPLEX_PARTS:
+        raise TypeError(f"{function} does not take complex numbers, but {name} is {dtype}")
+
+
+def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:
+    if len(shape) > len(target) or any(a not in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False)):
+        raise ValueError(f"{name} of shape {shape} does not broadcast to shape {target}")
 
 
 @dataclass(frozen=True)

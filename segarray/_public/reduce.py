@@ -215,9 +215,7 @@ def _split_shape(shape: Shape, ids_shape: Shape | None, axis: int) -> tuple[Shap
     start = normalize_axis(axis, len(shape) + (rank == 0))
     grouped = shape[start : start + rank]
     if ids_shape is not None and grouped != ids_shape:
-        raise ValueError(
-            f"segment ids of shape {ids_shape} do not match data of shape {shape} at axis {axis}"
-        )
+        raise ValueError(f"segment ids of shape {ids_shape} do not match data of shape {shape} at axis {axis}")
     return shape[:start], grouped, shape[start + rank :]
 
 

@@ -1,0 +1,67 @@
+"""`a * x + b`."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .._libraries import Library, Term, apply, describe, library_of
+from .._primitives import Affine
+from .._types import FLOATS, Defaults, DType, Spec, at_least_float32
+from .arguments import as_number, check_real
+
+
+def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
+    """`a * x + b`, in one pass over memory.
+
+    16-bit floats are computed in float32 and rounded once. Integers stay exact, and wrap.
+
+    Parameters
+    ----------
+    x : array
+        In any layout.
+    a, b : number or array
+        Arrays broadcast with `x`.
+    out : array, optional
+        Overwritten with the result and returned. It may overlap an input, `x` itself included.
+
+    Returns
+    -------
+    array
+        Of the library and on the device of `x`, with the dtype that `a * x + b` has in that library.
+
+    Examples
+    --------
+    >>> import segarray as sa
+    >>> sa.affine([1, 2, 3], 10, 5)
+    array([15, 25, 35])
+    """
+    library = library_of(x)
+    terms = [library.term(operand, describe(operand)) for operand in (x, a, b)]
+    product, result = _dtypes(library, library.defaults(x), *terms)
+    return apply(_plan, (product, result), (x, _operand(a, product), _operand(b, result)), out, 3)[0]
+
+
+@lru_cache(maxsize=1024)
+def _dtypes(library: Library, defaults: Defaults, x: Term, a: Term, b: Term) -> tuple[DType, DType]:
+    """Those of `a * x` and of the result. `defaults` keys the cache, as promotion follows them."""
+    for name, term in ("x", x), ("a", a), ("b", b):
+        check_real("affine", name, term.dtype)
+    product = library.promote(a, x)
+    return product, library.promote(Term(product, a.weak and x.weak, a.rank_zero and x.rank_zero), b)
+
+
+def _operand(operand: Any, dtype: DType) -> Any:
+    """An array as it is, and a number as a float64 or int64."""
+    operand = as_number(operand)
+    if not isinstance(operand, int):
+        return operand
+    return float(operand) if dtype in FLOATS else (operand + 2**63) % 2**64 - 2**63
+
+
+def _plan(defaults: Defaults, x: Spec, a: Spec, b: Spec, product: DType, result: DType) -> Affine:
+    try:
+        shape = np.broadcast_shapes(x.shape, a.shape, b.shape)
+    except ValueError:
+        raise ValueError(f"x, a and b do not broadcast: their shapes are {x.shape}, {a.shape} and {b.shape}") from None
+    return Affine("affine", (Spec(shape, result),), product, at_least_float32(result))
