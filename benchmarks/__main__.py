@@ -29,9 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", type=re.compile, metavar="REGEX", help='rows whose "case/column" matches, or "first-call"')
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS), help="default: all that are installed")
     add("--no-peers", dest="peers", action="store_const", const=[], help="time only segarray and the floor")
-    add(
-        "--graph", type=Path, metavar="PATH", help="add rows for a graph: an .npz with dst, src and num_nodes"
-    )
+    add("--graph", type=Path, metavar="PATH", help="add rows for a graph: an .npz with dst, src and num_nodes")
     add("--profile", action="store_true", help="also list the device time of each segarray kernel")
     add("--json", type=Path, metavar="PATH", help="save the results here after every row")
     add("--from-json", type=Path, nargs="+", metavar="PATH", help="write the tables from saved results")
@@ -44,8 +42,7 @@ def _plans(options: argparse.Namespace) -> list[Plan]:
     kind = options.rows or ("gpu" if device == "cuda" else "cpu")
     only = options.only.pattern if options.only else ""
     plans = [
-        Plan(suite, kind, device, options.scale, only, tuple(options.peers), options.graph)
-        for suite in options.suite
+        Plan(suite, kind, device, options.scale, only, tuple(options.peers), options.graph) for suite in options.suite
     ]
     return [plan for plan in plans if plan.cases() or plan.wants_first_call()]
 

@@ -15,9 +15,7 @@ CHUNK = 2**25
 
 def as_tensor(result: Any) -> torch.Tensor:
     synchronize(result)
-    return (
-        torch.as_tensor(result) if isinstance(result, np.ndarray | np.generic) else torch.from_dlpack(result)
-    )
+    return torch.as_tensor(result) if isinstance(result, np.ndarray | np.generic) else torch.from_dlpack(result)
 
 
 def mismatch(result: Any, expected: Expected) -> str | None:
@@ -29,9 +27,7 @@ def mismatch(result: Any, expected: Expected) -> str | None:
     for start in range(0, len(want), CHUNK):
         part = slice(start, start + CHUNK)
         a, b, absolute = got[part].double(), want[part].double(), expected.absolute
-        bound = expected.relative * b.abs() + (
-            absolute.reshape(-1)[part] if torch.is_tensor(absolute) else absolute
-        )
+        bound = expected.relative * b.abs() + (absolute.reshape(-1)[part] if torch.is_tensor(absolute) else absolute)
         if expected.dtype.is_floating_point and expected.values.dtype == torch.float64:
             limits = torch.finfo(expected.dtype)
             bound += (b.abs() + bound).clamp(min=limits.tiny) * (limits.eps / 2)

@@ -27,9 +27,7 @@ def fresh_processes(suite: str, kind: str, device: str, scale: float) -> Iterato
     with TemporaryDirectory() as cache, ExitStack() as stack:
         env = os.environ | {"SEGARRAY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache}
         options = {"env": env, "cwd": Path(__file__).parent.parent, "text": True, **pipes}
-        processes = {
-            state: stack.enter_context(subprocess.Popen(command, **options)) for state in ("cold", "warm")
-        }
+        processes = {state: stack.enter_context(subprocess.Popen(command, **options)) for state in ("cold", "warm")}
         yield lambda: {state: _finish(process) for state, process in processes.items()}
 
 

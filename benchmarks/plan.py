@@ -41,9 +41,7 @@ class Plan:
         return case.make(Draw(self.device, self.scale))
 
     def peers_of(self, row: Row) -> list[Call]:
-        return [
-            peer for peer in row.peers if peer.library in self.peers and available(peer.library, self.kind)
-        ]
+        return [peer for peer in row.peers if peer.library in self.peers and available(peer.library, self.kind)]
 
     def arrays(self) -> list[str]:
         names = [name for name in ARRAYS if available(name, "gpu" if self.device == "cuda" else "cpu")]

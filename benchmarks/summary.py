@@ -64,9 +64,7 @@ def _groups(run: dict) -> Iterator[str]:
     groups = [("headline", target) for target in SUITES[run["suite"]].targets[run["kind"]]]
     groups += [("held-out", Target("Held-out rows", "")), ("graph", Target("Real graph", ""))]
     for section, target in groups:
-        rows = [
-            row for key, row in by_key.items() if row["section"] == section and re.search(target.pattern, key)
-        ]
+        rows = [row for key, row in by_key.items() if row["section"] == section and re.search(target.pattern, key)]
         rows = [row for row in rows if (row["floor"] > LARGE_FLOOR_US) == target.large]
         if rows and (parts := list(_group(target, rows, by_key))):
             yield f"{target.name} ({len(rows)}): {', '.join(parts)}"

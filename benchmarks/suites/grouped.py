@@ -39,9 +39,7 @@ def _draw_ids(draw: Draw, rows: int, count: int, sizes: str) -> torch.Tensor:
 class Grouped:
     """`data` with two groupings of the same segment sizes: `shuffled` ids, and sorted `ids` or `offsets`."""
 
-    def __init__(
-        self, draw: Draw, shuffled: torch.Tensor, count: int, width: int, dtype: torch.dtype, sizes: str
-    ):
+    def __init__(self, draw: Draw, shuffled: torch.Tensor, count: int, width: int, dtype: torch.dtype, sizes: str):
         self.draw, self.shuffled, self.count, self.dtype = draw, shuffled, count, dtype
         self.rows, self.width = len(shuffled), width
         # Peers have their fastest paths for one column when it is a vector.
@@ -50,14 +48,10 @@ class Grouped:
         self._sums: dict[str, Expected] = {}
 
     @classmethod
-    def random(
-        cls, rows: int, width: int, dtype: torch.dtype, count: int, sizes: str
-    ) -> Callable[[Draw], "Grouped"]:
+    def random(cls, rows: int, width: int, dtype: torch.dtype, count: int, sizes: str) -> Callable[[Draw], "Grouped"]:
         def make(draw: Draw) -> Grouped:
             segments = draw.scaled(count)
-            return cls(
-                draw, _draw_ids(draw, draw.scaled(rows), segments, sizes), segments, width, dtype, sizes
-            )
+            return cls(draw, _draw_ids(draw, draw.scaled(rows), segments, sizes), segments, width, dtype, sizes)
 
         return make
 
@@ -112,9 +106,7 @@ class Grouped:
             return Expected(self.total(ids, terms), torch.int64)
         # In float64 the reference errs as much as the result may.
         share = 2 * 2.0**-53 * self.lengths if self.dtype == torch.float64 else 1e-5
-        return Expected(
-            self.total(ids, terms), self.dtype, share * self.total(ids, lambda part: terms(part).abs())
-        )
+        return Expected(self.total(ids, terms), self.dtype, share * self.total(ids, lambda part: terms(part).abs()))
 
     def expected_sum(self, order: str) -> Expected:
         if order not in self._sums:
@@ -130,6 +122,4 @@ class Grouped:
         return Expected(largest.to(self.dtype), self.dtype)
 
     def scratch_bound(self, result_elements: int) -> float:
-        return (
-            24 * self.rows + 8 * result_elements + 0.05 * self.rows * self.width * self.dtype.itemsize + 4e6
-        )
+        return 24 * self.rows + 8 * result_elements + 0.05 * self.rows * self.width * self.dtype.itemsize + 4e6

@@ -141,13 +141,9 @@ def _deterministic() -> Iterator[None]:
 def _after_search(call: Call) -> Call:
     def search_first(data, ids, count):
         on_tensors = torch.is_tensor(ids)
-        return call.function(
-            data, offsets_of(ids, count) if on_tensors else ids.searchsorted(np.arange(count + 1))
-        )
+        return call.function(data, offsets_of(ids, count) if on_tensors else ids.searchsorted(np.arange(count + 1)))
 
-    return replace(
-        call, name=f"searchsorted + {call.name}", function=search_first, arguments="data ids count"
-    )
+    return replace(call, name=f"searchsorted + {call.name}", function=search_first, arguments="data ids count")
 
 
 def _after_sort(call: Call) -> Call:

@@ -70,9 +70,7 @@ def _with_segments(data, offsets):
 
 def _rows(kind: str) -> list[Row]:
     def unsorted(reduce: str, function: Callable) -> Row:
-        return row(
-            f"unsorted-{reduce}", function, reduce, "shuffled", peers.for_shuffled(reduce), repeatable=False
-        )
+        return row(f"unsorted-{reduce}", function, reduce, "shuffled", peers.for_shuffled(reduce), repeatable=False)
 
     sorted_sum = row("sorted-sum", sa.segment_sum, "sum", "ids", peers.for_sorted("sum"))
     return [
@@ -100,9 +98,7 @@ def _cases(kind: str, graph: Path | None) -> list[Case]:
     if graph:
         cases.append(Case(graph.stem, Grouped.graph(graph, _GRAPH_WIDTH[kind]), rows, "graph"))
     fewer = [row for row in rows if row.column in ("sorted-sum", "sorted-max", "unsorted-sum", "repeatable")]
-    return cases + [
-        Case(name, Grouped.random(*shape), fewer, "held-out") for name, shape in _HELD_OUT[kind].items()
-    ]
+    return cases + [Case(name, Grouped.random(*shape), fewer, "held-out") for name, shape in _HELD_OUT[kind].items()]
 
 
 SUITE = Suite(
