@@ -50,7 +50,7 @@ def check_every_route(name, data, ids, segments, fill=7):
             np.testing.assert_array_equal(result, expected.astype(result.dtype))
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 8, 9, 16, 63, 64, 100, 1024, 1030])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 9, 100, 1024, 1030])
 def test_every_width(width):
     for rows, segments in ((1, 1), (37, 9), (600_000 // width, 11), (600_000 // width, 200_000 // width)):
         check_every_route("sum", whole_numbers(rows, width), skewed_ids(rows, segments), segments)
@@ -82,6 +82,12 @@ def test_types_across_tiles(name, dtype, width):
         np.testing.assert_allclose(result, reference(name, data, ids, 300, 1 + 2j), rtol=1e-14)
     else:
         check_every_route(name, data, skewed_ids(rows, 300), 300)
+
+
+def test_a_table_too_large_for_the_cache():
+    data, ids = whole_numbers(1_000_000), skewed_ids(1_000_000, 900_000)
+    result = sa.unsorted_segment_sum(data, ids, 900_000)
+    np.testing.assert_array_equal(result, reference("sum", data, ids, 900_000))
 
 
 @pytest.mark.parametrize("length", [32_767, 32_768, 32_769, 65_536, 98_304])

@@ -55,9 +55,7 @@ def _round_to_odd(builder: Any, wide: Any) -> Any:
     words, longs = _of(_WORD, wide), _of(ir.IntType(64), wide)
     inexact = builder.fcmp_ordered("!=", back, wide)
     grew = builder.icmp_unsigned(">", builder.bitcast(back, longs), builder.bitcast(wide, longs))
-    toward_zero = builder.sub(
-        builder.bitcast(nearest, words), builder.zext(builder.and_(inexact, grew), words)
-    )
+    toward_zero = builder.sub(builder.bitcast(nearest, words), builder.zext(builder.and_(inexact, grew), words))
     return builder.bitcast(builder.or_(toward_zero, builder.zext(inexact, words)), nearest.type)
 
 
@@ -90,15 +88,11 @@ def _widen_float16(builder: Any, bits: Any) -> Any:
     if _has_float16():
         return builder.fpext(builder.bitcast(bits, _of(_HALF, bits)), floats)
     words = builder.sext(bits, _of(_WORD, bits))
-    moved = builder.bitcast(
-        builder.and_(builder.shl(words, constant(words, 13)), constant(words, 0x8FFFE000)), floats
-    )
+    moved = builder.bitcast(builder.and_(builder.shl(words, constant(words, 13)), constant(words, 0x8FFFE000)), floats)
     scaled = builder.bitcast(builder.fmul(moved, constant(moved, 2.0**112)), words.type)
     top = constant(words, 0x7C00)
     special = builder.icmp_unsigned("==", builder.and_(words, top), top)
-    return builder.bitcast(
-        builder.select(special, builder.or_(scaled, constant(words, 0x7F800000)), scaled), floats
-    )
+    return builder.bitcast(builder.select(special, builder.or_(scaled, constant(words, 0x7F800000)), scaled), floats)
 
 
 def _narrow_float16(builder: Any, value: Any) -> Any:

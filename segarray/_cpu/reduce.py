@@ -27,9 +27,7 @@ def _as_planes(data: Array, shape: tuple[int, int, int]) -> Array | None:
     return None if any(stride % data.itemsize for stride in view.strides) else view
 
 
-def plan(
-    primitive: SegmentReduce, data: Spec, ids: Spec | None, *grouping: Spec | None
-) -> Callable[..., None]:
+def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *grouping: Spec | None) -> Callable[..., None]:
     shape = outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
     segments, operand, result_dtype = primitive.num_segments, primitive.operand, primitive.results[0].dtype
     if not outer * rows * inner * segments:

@@ -28,7 +28,7 @@ _SEGMENTS_PER_MERGE = 2048
 #: In larger tables a row's slot is fetched this many rows early. In smaller ones that is a loss.
 _DISTANT_TABLE_BYTES, _PREFETCH_ROWS = 1 << 23, 24
 #: Rows with one id would each wait for the last one's store, so they take turns among copies of a tiny table.
-_MOST_COPIES, _COPIES_BYTES = 4, 1 << 15
+_MOST_COPIES, _COPIES_BYTES = 2, 1 << 15
 
 
 @cache

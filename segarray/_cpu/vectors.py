@@ -24,8 +24,9 @@ class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, element: DType, lanes: int) -> None:
         super().__init__(f"Vector({element}, {lanes})")
         self.element, self.lanes = element, lanes
-        #: The lanes in registers. LLVM carries any length but a power of two around a loop lane by lane.
-        self.held = 1 << (lanes - 1).bit_length()
+        #: The lanes in registers. LLVM carries any length but a power of two around a loop lane by lane,
+        #: and makes branches of a single lane's choices.
+        self.held = max(1 << (lanes - 1).bit_length(), 2)
 
 
 @register_model(Vector)
@@ -51,9 +52,7 @@ def _operation(define: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
 
 
 def _address(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
-    return builder.bitcast(
-        builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer()
-    )
+    return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer())
 
 
 def _shuffle(builder: Any, value: Any, lanes: Sequence[int], length: int) -> Any:
@@ -124,9 +123,7 @@ def halves(vector: Vector) -> Any:
     pair = types.UniTuple(Vector(vector.element, half), 2)
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        parts = [
-            _shuffle(builder, value, range(start, start + half), vector.held // 2) for start in (0, half)
-        ]
+        parts = [_shuffle(builder, value, range(start, start + half), pair.dtype.held) for start in (0, half)]
         return context.make_tuple(builder, pair, parts)
 
     return pair, emit
