@@ -35,6 +35,10 @@ template <class T> T from_lane_below(T value, int distance) {
   return shuffle_words(value, [=](u32 word) { return __shfl_up_sync(ALL_LANES, word, distance); });
 }
 
+template <class T> T from_opposite_lane(T value, int flip) {
+  return shuffle_words(value, [=](u32 word) { return __shfl_xor_sync(ALL_LANES, word, flip); });
+}
+
 // A lane's value plus those of every STRIDE-th lane below it, down to lane `first`.
 template <int STRIDE = 1, class T> T warp_running_sum(T value, int first = 0) {
 #pragma unroll

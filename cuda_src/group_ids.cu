@@ -18,6 +18,8 @@ struct Arguments {
   u32* counts;
   u32* votes;
   i64 rows, segments, passes, digit_bits;
+  // Ids that differ only in this many low bits share a segment.
+  i64 coarseness;
   Fault bad_id;
 };
 
@@ -33,6 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Argumen
   const u32 rows = a.rows, segments = a.segments;
   // Dropped rows get the key after the last segment's.
   const auto key_of = [&](Id id) {
+    if (COARSE) id >>= a.coarseness;
     if (in_range(id, segments)) return u32(id);
     if (STRICT) a.bad_id.report(id);
     return segments;

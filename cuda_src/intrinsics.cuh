@@ -44,6 +44,18 @@ inline float min_or_nan(float a, float b) {
 #endif
 }
 
+// 2^x within two units in the last place. Subnormal results become 0.
+inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Makes the compiler unpack `word` again, where it would keep the unpacked values and run out of registers.
+inline void forget(unsigned& word) { asm volatile("" : "+r"(word)); }
+
+// A barrier over a cluster of blocks, which also orders their accesses to global memory. For sm_90 and later.
+inline void sync_cluster() { asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory"); }
+
 inline unsigned char* dynamic_shared() {
   extern __shared__ __align__(16) unsigned char bytes[];
   return bytes;

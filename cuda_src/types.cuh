@@ -21,6 +21,10 @@ template <class A> constexpr bool is_same<A, A> = true;
 template <class T>
 constexpr bool is_float = is_same<T, f16> || is_same<T, bf16> || is_same<T, f32> || is_same<T, f64>;
 
+template <bool FIRST, class A, class B> struct Choice { using type = A; };
+template <class A, class B> struct Choice<false, A, B> { using type = B; };
+template <bool FIRST, class A, class B> using Either = typename Choice<FIRST, A, B>::type;
+
 template <class T> constexpr T lesser(T a, T b) { return b < a ? b : a; }
 template <class T> constexpr T greater(T a, T b) { return a < b ? b : a; }
 
@@ -73,6 +77,16 @@ template <class T, int N> struct Pack {
 
   // The same, for memory that is read once and should not push other data out of the cache.
   static Pack stream(const T* from) { return {__ldcs(reinterpret_cast<const decltype(bits)*>(from))}; }
+
+  void forget_unpacked() {
+    if constexpr (sizeof(T) < 4 && sizeof(bits) >= 4) {
+      u32 words[sizeof(bits) / 4];
+      memcpy(words, &bits, sizeof(bits));
+#pragma unroll
+      for (u32& word : words) forget(word);
+      memcpy(&bits, words, sizeof(bits));
+    }
+  }
 
   T operator[](int i) const {
     if constexpr (sizeof(T) < 4 && sizeof(bits) >= 4) {

@@ -1,5 +1,5 @@
 """The suites, by name."""
 
-from . import segments
+from . import dense, segments
 
-SUITES = {"segments": segments.SUITE}
+SUITES = {"segments": segments.SUITE, "dense": dense.SUITE}

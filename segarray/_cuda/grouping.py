@@ -32,11 +32,12 @@ def group_ids(
     order: Pointer,
     strict: bool = False,
     data: Pointer | None = None,
+    coarseness: int = 0,
 ) -> None:
     """With `data`, whose rows are four bytes each, `order` gets the sorted rows and not their numbers."""
     ids = program.dense(ids)
     rows, dtype = ids.layout.size, ids.layout.dtype
-    kernel = program.kernel("group_ids", _THREADS, ID=dtype, STRICT=strict)
+    kernel = program.kernel("group_ids", _THREADS, ID=dtype, STRICT=strict, COARSE=coarseness > 0)
     blocks = _blocks(kernel, max(rows, num_segments // 4))
     passes, digit_bits = sort_passes(num_segments)
     spare_order, spare_keys = (program.scratch(4 * rows if passes > 1 else 0) for _ in range(2))
@@ -46,7 +47,7 @@ def group_ids(
         *(ids.pointer, data, offsets, order, spare_order, program.scratch(4 * rows), spare_keys),
         program.scratch(4 * (blocks + 1) << digit_bits),
         program.scratch(4 * blocks),
-        *(rows, num_segments, passes, digit_bits),
+        *(rows, num_segments, passes, digit_bits, coarseness),
         *program.fault(IndexError, BAD_ID, num_segments, dtype == UINT64),
         cooperative=True,
     )

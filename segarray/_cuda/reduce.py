@@ -24,6 +24,8 @@ def plan_reduce(
         tiles.reduce(program, rows, tiles.Grouping(offsets.pointer, order and order.pointer, None, primitive.partial))
         return
     assert ids is not None
+    if not program.results[0].layout.size:
+        return
     if not primitive.repeatable and atomics.suit(rows, program.device.cache_bytes):
         atomics.reduce(program, rows, ids)
         return

@@ -45,6 +45,9 @@ def tile_steps(steps: int, tiles_at_once: float, least: int, most: int) -> int:
 
 
 def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
+    if not program.results[0].layout.size:
+        # With no batches, the launch only checks the offsets.
+        rows = rows._replace(outer=0, width=1)
     accumulator = rows.accumulator
     types: dict[str, DType | str] = {
         "REDUCTION": rows.reduction.name.title(),
@@ -70,12 +73,12 @@ def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
     slices = divide_up(lanes, 32)
     team_lanes = divide_up(lanes, slices)
     teams = 32 // team_lanes
-    steps, block_warps = rows.rows + rows.segments, kernel.threads // 32
-    size = tile_steps(steps, kernel.resident_blocks * block_warps * teams / (slices * rows.outer), least, most)
+    steps, block_warps = max(rows.rows + rows.segments, 1), kernel.threads // 32
+    size = tile_steps(steps, kernel.resident_blocks * block_warps * teams / (slices * max(rows.outer, 1)), least, most)
     tiles = divide_up(steps, size)
     nodes = tiles + tiles // (_FAN - 1)
     warps = divide_up(rows.outer * tiles, teams) * slices
-    blocks = min(divide_up(warps, block_warps), kernel.resident_blocks)
+    blocks = min(max(divide_up(warps, block_warps), 1), kernel.resident_blocks)
     # A lone tile has no head, and nothing reads its tail.
     carry_bytes = rows.outer * rows.width * accumulator.itemsize if tiles > 1 else 0
     program.launch(

@@ -70,7 +70,7 @@ def load(variant: Variant, architecture: int, sources: Path) -> ctypes.CDLL:
     options = [*_KERNEL_OPTIONS, f"-I{sources}", f"-I{SOURCES}", f"-D__CUDA_ARCH__={10 * architecture}"]
     options += [f"-D{macro}={value}" for macro, value in variant.defines]
     entry = _ENTRY.format(name=variant.name)
-    return ctypes.CDLL(_build(variant.name, entry, included, [*options, "-lgcc"]))
+    return ctypes.CDLL(_build(variant.name, entry, included, [*options, "-lgcc", "-lm"]))
 
 
 def source_lines(module: ctypes.CDLL, return_addresses: Iterable[int]) -> list[str]:

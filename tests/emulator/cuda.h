@@ -9,6 +9,7 @@
 #define __host__
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define __forceinline__ inline
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -32,6 +33,8 @@ struct __align__(16) double2 { double x, y; };
 extern "C" {
 void* memcpy(void*, const void*, __SIZE_TYPE__);
 void* memset(void*, int, __SIZE_TYPE__);
+float exp2f(float), logf(float), sqrtf(float), fmaf(float, float, float);
+double exp(double), log(double), sqrt(double), fma(double, double, double);
 }
 
 namespace emulator {
@@ -114,6 +117,9 @@ inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 
 template <class T> T __ldg(const T* address) { return *address; }
 template <class T> T __ldcs(const T* address) { return *address; }
@@ -161,6 +167,10 @@ inline unsigned short float_to_bfloat(float value) {
 // As in PTX, -0 is less than +0.
 inline float max_or_nan(float a, float b) { return a > b || a != a || (a == b && __builtin_signbit(b)) ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a || (a == b && __builtin_signbit(a)) ? a : b; }
+
+inline float fast_exp2(float x) { return emulator::flushed(exp2f(x)); }
+inline void forget(unsigned&) {}
+inline void sync_cluster(CALLER_LINE) { emulator::wait(emulator::Scope::cluster, line); }
 
 inline unsigned char* dynamic_shared() { return emulator::dynamic_shared; }
 inline void sync_grid(CALLER_LINE) { emulator::wait(emulator::Scope::grid, line); }

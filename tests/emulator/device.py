@@ -75,7 +75,9 @@ class EmulatedLauncher:
     def __call__(self, stream: int, parameters: int) -> None:
         if not self.device.is_current():
             raise self.module.error("launched while another device is current")
-        gang = self.blocks if self.cooperative else 1
+        gang = self.blocks if self.cooperative else int(dict(self.module.variant.defines).get("CLUSTER", 1))
+        if self.blocks % gang:
+            raise self.module.error(f"{self.blocks} blocks in clusters of {gang}")
         shared = [allocate(self.kernel.shared) for _ in range(gang)]
         launch = _Launch(
             kernel=self.kernel.handle,

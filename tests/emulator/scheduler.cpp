@@ -124,7 +124,7 @@ void restart(Fiber& fiber) {
 }
 
 void describe(const Stop& stop, char (&text)[64]) {
-  const char* scopes[] = {"warp", "block", "grid"};
+  const char* scopes[] = {"warp", "block", "cluster", "grid"};
   if (stop.scope == Scope::returned) strcpy(text, "has returned");
   else snprintf(text, sizeof text, "waits for its %s at line %d", scopes[int(stop.scope)], stop.line);
 }
@@ -195,6 +195,7 @@ void run_gang(unsigned first_block) {
       memcpy(parked, live_shared, static_bytes);
     }
     if (all.scope == Scope::grid && !launch.cooperative) fail("sync_grid in a launch that is not cooperative");
+    if (all.scope == Scope::cluster && launch.cooperative) fail("sync_cluster in a cooperative launch");
   }
 }
 

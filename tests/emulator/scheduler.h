@@ -9,7 +9,7 @@ using Word = unsigned long long;
 constexpr unsigned WARP_SIZE = 32;
 
 // Who a thread waits for.
-enum class Scope { warp, block, grid, returned };
+enum class Scope { warp, block, cluster, grid, returned };
 
 struct Index {
   unsigned x, y, z;

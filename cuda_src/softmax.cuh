@@ -1,0 +1,51 @@
+// The arithmetic of the softmax family.
+#pragma once
+#include "reductions.cuh"
+
+enum Form { SOFTMAX, LOG_SOFTMAX, LOGSUMEXP };
+
+inline f32 exponential(f32 x) { return fast_exp2(x * 1.44269504f); }
+inline f64 exponential(f64 x) { return exp(x); }
+inline f32 logarithm(f32 x) { return logf(x); }
+inline f64 logarithm(f64 x) { return log(x); }
+
+// Never fused with a later subtraction, which would leave a huge logit off its own maximum.
+inline f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
+inline f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
+
+template <class C> C max_of(C a, C b) { return (Max<C>{a} + Max<C>{b}).value; }
+
+// Some logits, as their maximum and the sum of exp(logit - peak).
+//
+// The peak is kept finite, so infinities need no branches: only -inf leaves a sum of 0, and +inf one of +inf.
+template <class C> struct Exponents {
+  C peak, sum;
+
+  static C largest() { return sizeof(C) == 4 ? 3.40282347e38f : 1.7976931348623157e308; }
+  static C finite(C peak) { return lesser(peak, largest()); }
+  static Exponents identity() { return {-largest(), 0}; }
+
+  C sum_below(C higher_peak) const { return sum * exponential(peak - higher_peak); }
+
+  Exponents operator+(Exponents other) const {
+    const C joint = max_of(peak, other.peak);
+    return {joint, sum_below(joint) + other.sum_below(joint)};
+  }
+
+  C logsumexp() const { return peak + logarithm(sum); }
+};
+
+// Turns a logit into its result, given its whole row.
+template <Form KIND, class C> struct Normalizer {
+  C peak, term;
+
+  Normalizer() = default;
+
+  explicit Normalizer(Exponents<C> row) : peak(row.peak) {
+    const C sum = row.sum > 0 && row.sum < highest<C>() ? row.sum : nan_or_zero<C>();
+    term = KIND == SOFTMAX ? 1 / sum : logarithm(sum);
+  }
+
+  C operator()(C logit) const { return KIND == SOFTMAX ? exponential(logit - peak) * term : logit - peak - term; }
+  static C left_out() { return KIND == SOFTMAX ? 0 : lowest<C>(); }
+};

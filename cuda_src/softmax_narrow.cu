@@ -1,0 +1,74 @@
+// The softmax family on dense rows of a few elements. A block's rows pass through shared memory, so that
+// loads and stores are wide while each thread has whole rows to itself.
+#include "collectives.cuh"
+#include "softmax.cuh"
+
+using Value = VALUE;
+using Compute = COMPUTE;
+using Result = RESULT;
+
+struct Arguments {
+  const Value* x;
+  f64 scale;
+  Result* result;
+  i64 rows;
+};
+
+constexpr int BLOCK_ROWS = THREADS * ROWS, BLOCK_CELLS = BLOCK_ROWS * WIDTH;
+
+template <class T> void copy_cells(T* to, const T* from, int count) {
+  constexpr int VECTOR = 16 / sizeof(T), ROUNDS = (BLOCK_CELLS / VECTOR + THREADS - 1) / THREADS;
+  const int vectors = count / VECTOR;
+  uint4 held[ROUNDS];
+#pragma unroll
+  for (int i = 0, at = threadIdx.x; i < ROUNDS; ++i, at += THREADS)
+    if (at < vectors) held[i] = reinterpret_cast<const uint4*>(from)[at];
+#pragma unroll
+  for (int i = 0, at = threadIdx.x; i < ROUNDS; ++i, at += THREADS)
+    if (at < vectors) reinterpret_cast<uint4*>(to)[at] = held[i];
+  const int last = vectors * VECTOR + threadIdx.x;
+  if (last < count) to[last] = from[last];
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Arguments a) {
+  constexpr bool SHARES = sizeof(Result) == sizeof(Value) || FORM == LOGSUMEXP;
+  __shared__ __align__(16) Value inputs[BLOCK_CELLS];
+  __shared__ __align__(16) Result separate_outputs[SHARES ? 1 : BLOCK_CELLS];
+  Result* outputs = SHARES ? reinterpret_cast<Result*>(inputs) : separate_outputs;
+
+  const i64 first = i64(blockIdx.x) * BLOCK_ROWS;
+  const int rows = lesser<i64>(BLOCK_ROWS, a.rows - first);
+  copy_cells(inputs, a.x + first * WIDTH, rows * WIDTH);
+  __syncthreads();
+
+#pragma unroll 2
+  for (int row = threadIdx.x; row < rows; row += THREADS) {
+    Value values[WIDTH];
+    fetch(values, inputs + row * WIDTH);
+    Compute logits[WIDTH];
+    auto all = Exponents<Compute>::identity();
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i) {
+      logits[i] = convert<Compute>(values[i]);
+      if (SCALED) logits[i] = rounded_product(logits[i], Compute(a.scale));
+      if (NEGATES) logits[i] = -logits[i];
+      all.peak = max_of(all.peak, logits[i]);
+    }
+    all.peak = all.finite(all.peak);
+#pragma unroll
+    for (Compute logit : logits) all.sum += exponential(logit - all.peak);
+
+    if constexpr (FORM == LOGSUMEXP) {
+      a.result[first + row] = convert<Result>(all.logsumexp());
+    } else {
+      const Normalizer<FORM, Compute> normalize(all);
+      Result results[WIDTH];
+#pragma unroll
+      for (int i = 0; i < WIDTH; ++i) results[i] = convert<Result>(normalize(logits[i]));
+      store(outputs + row * WIDTH, results);
+    }
+  }
+  if (FORM == LOGSUMEXP) return;
+  __syncthreads();
+  copy_cells(a.result + first * WIDTH, outputs, rows * WIDTH);
+}
