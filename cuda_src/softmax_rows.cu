@@ -68,17 +68,18 @@ template <int N> struct Cells {
 
 // One row's exponents, over a thread's chunks.
 struct Running {
+  static constexpr bool ONCE = !CHUNKED && !PEELS;
   Compute peak, reference;
   TOTAL sum;
 
   // Each change of reference rounds the sum, so a slowly rising row must not change it often.
   void see_peak(Compute chunk_peak) {
     peak = max_of(peak, Exponents<Compute>::finite(chunk_peak));
-    if (!CHUNKED) reference = peak;
+    if (ONCE) reference = peak;
     else if (peak - reference > 1) sum *= exponential(reference - peak), reference = peak;
   }
 
-  Exponents<Compute> finish() const { return {peak, CHUNKED ? Compute(sum) * exponential(reference - peak) : Compute(sum)}; }
+  Exponents<Compute> finish() const { return {peak, ONCE ? Compute(sum) : Compute(sum) * exponential(reference - peak)}; }
 };
 
 template <int N, int COUNT> void absorb(Running (&rows)[PACK_ROWS], Cells<N> (&cells)[COUNT], int present) {
