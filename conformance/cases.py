@@ -1,5 +1,6 @@
 """Inputs. Hypothesis draws a short description of one, and NumPy makes the arrays."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,8 @@ def both(reduction):
 
 
 FUNCTIONS = [name for reduction in REDUCTIONS for name in both(reduction)]
+SOFTMAXES = ("softmax", "log_softmax", "softmin", "logsumexp")
+LOOKUPS = ("gather", "take", "take_along_axis")
 
 
 def _uniform(rng, rows, segments):
@@ -125,3 +128,38 @@ def sizes(least, most):
 def cases(most_rows):
     patterns, seeds = st.sampled_from(list(PATTERNS)), st.integers(0, 2**32 - 1)
     return st.builds(Case, patterns, sizes(0, most_rows), sizes(1, most_rows), seeds)
+
+
+def logits(*shape, dtype=FLOAT32, seed=0):
+    """Within 40 of each other. The two ends of the last axis weigh so much that losing one shows at any width."""
+    rng = np.random.default_rng(seed)
+    values = rng.uniform(-4, 4, shape)
+    if shape and values.size:
+        values[..., [0, -1]] = np.log(shape[-1]) + rng.uniform(1, 2, (*shape[:-1], 2))
+        # Each row has its own maximum, and some lie wholly below a padding of zeros.
+        values += rng.uniform(-8, 4, (*shape[:-1], 1))
+    return np.asarray(values > 0 if dtype.kind == "b" else np.abs(values) if dtype.kind == "u" else values, dtype)
+
+
+def any_bits(*shape, dtype=FLOAT32, seed=0):
+    """Among floats are -0, subnormals and signalling NaNs, which arithmetic or a cast would change."""
+    rng = np.random.default_rng(seed)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    values = rng.integers(0, 256, math.prod(shape) * dtype.itemsize, UINT8).view(dtype)
+    if dtype.kind not in "iu":
+        part = values.real.dtype
+        words = values.view(f"u{part.itemsize}")
+        infinity, minus_zero = np.array([np.inf, -0.0], part).view(words.dtype)
+        words[1::7], words[3::11], words[5::13] = infinity | words[1::7] % 31 + 1, minus_zero, words[5::13] % 31
+    return values.reshape(shape)
+
+
+def indices(name, shape, axis, count, *, dtype=INT32, stray=0):
+    """`count` along `axis` of data of this shape, negative where `name` allows it. Some `stray` past each end."""
+    size, limits = shape[axis], np.iinfo(dtype)
+    low = -stray if stray or name == "gather" else -size
+    shape = list(shape)
+    shape[axis] = count
+    rng = np.random.default_rng(count)
+    return rng.integers(max(low, limits.min), min(size + stray, limits.max), count if name == "take" else shape, dtype)

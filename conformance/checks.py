@@ -37,6 +37,73 @@ def check_count(target, ids, num_segments=None, *, segments=None):
     assert_equal(target, result, expected, target.defaults[0])
 
 
+def placed(target, operand):
+    """A NumPy array on the target. Numbers, NumPy's too, and None stay as they are."""
+    return target.array(operand) if isinstance(operand, np.ndarray) else operand
+
+
+def _read(target, result, out, inputs):
+    """The result, once it has proved to be `out`, or else to have left the (array, original) pairs alone."""
+    if out is not None:
+        assert result is out
+        values = target.read(out)
+        return values.astype(values.dtype.newbyteorder("=")) if not values.dtype.isnative else values
+    for x, original in inputs:
+        if isinstance(original, np.ndarray):
+            assert_same_bits(target.to_numpy(x), original)
+    return target.read(result)
+
+
+def check_softmax(target, names, data, axis=-1, *, x=None, dtype=None, out=None, **options):
+    """Check functions of the softmax family on NumPy inputs. `x` is passed in place of the same data."""
+    x = target.array(data) if x is None else x
+    given = {key: placed(target, value) for key, value in options.items()}
+    inputs = [(x, data), *((given[key], options[key]) for key in options)]
+    for name in [names] if isinstance(names, str) else names:
+        result_dtype = reference.softmax_dtype(name, data.dtype, target.defaults) if dtype is None else dtype
+        result = getattr(sa, name)(x, axis, dtype=None if dtype is None else target.dtype(dtype), out=out, **given)
+        expected = reference.softmax(name, data, result_dtype, axis, **options)
+        reference.assert_close(_read(target, result, out, inputs), expected)
+
+
+def check_lookup(target, name, data, indices, axis, *, x=None, out=None, mode="raise", **options):
+    """Check one of the index family, bit for bit. `x` is passed in place of the same data."""
+    held = options.get("fill_value", 0) if out is None else target.to_numpy(out)
+    expected = reference.lookup(name, data, indices, axis, mode, held)
+    x, positions = target.array(data) if x is None else x, target.array(indices)
+    result = getattr(sa, name)(x, positions, axis=axis, mode=mode, out=out, **options)
+    actual = _read(target, result, out, [(x, data), (positions, indices)])
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert_same_bits(actual, expected)
+
+
+def check_affine(target, data, a, b, *, x=None, dtypes=None, out=None):
+    """`dtypes` are those of `a * x` and of the result, if they are not the data's."""
+    inputs = [target.array(data) if x is None else x, placed(target, a), placed(target, b)]
+    result = _read(target, sa.affine(*inputs, out=out), out, zip(inputs, (data, a, b), strict=True))
+    reference.assert_close(result, reference.affine(data, a, b, *(dtypes or [np.dtype(data.dtype.name)] * 2)))
+
+
+def check_same_bits_on_every_run(target, call, runs=3):
+    first = target.read(call())
+    for _ in range(runs - 1):
+        assert_same_bits(target.read(call()), first)
+
+
+def check_wrong_outs(target, call, shape):
+    """`call(out)` gives float32 of this shape, and must refuse any other `out` before it writes."""
+    for wrong, dtype in [((*shape, 1), np.float32), ((2, *shape), np.float32), ((), np.float32), (shape, np.int32)]:
+        out = target.array(np.full(wrong, 7, dtype))
+        with refuses(target, (TypeError, ValueError), "out"):
+            call(out)
+        assert_equal(target, out, np.full(wrong, 7), dtype)
+    # Its cells share memory, and for JAX it is immutable too.
+    out = target.array(np.broadcast_to(np.float32(7), shape))
+    with refuses(target, (TypeError, ValueError), "out"):
+        call(out)
+    assert_equal(target, out, np.full(shape, 7))
+
+
 def check_threads(target, threads=8):
     """Threads that start together, some on the same kernel and some on different ones."""
     barrier = threading.Barrier(threads)

@@ -71,6 +71,71 @@ def segment_reduce(reduction, data, ids, num_segments, dtype, axis=0, fill_value
     return Expected(dtype, exact.reshape(shape), bound.reshape(shape))
 
 
+def softmax_dtype(name, dtype, defaults):
+    result = np.dtype(defaults[2] if is_integral(dtype) else dtype.name)
+    return np.dtype(np.float32) if name == "logsumexp" and result.itemsize == 2 else result
+
+
+def softmax(name, data, dtype, axis=-1, scale=1.0, where=None, keepdims=False):
+    """Any of the family. Entries over 40 below their row's maximum are held to the bound of the others."""
+    kept = True if where is None else where
+    with np.errstate(all="ignore"):
+        logits = data.astype(np.float64) * np.asarray(scale, np.float64)
+        logits = np.where(kept, -logits if name == "softmin" else logits, -np.inf)
+        peak = np.max(logits, axis, keepdims=True, initial=-np.inf)
+        gaps = logits - peak
+        terms = np.exp(gaps)
+        total = np.sum(terms, axis, keepdims=True)
+        if name == "logsumexp":
+            exact = np.where(np.isfinite(peak), peak + np.log(total), peak)
+            exact = exact if keepdims else exact.squeeze(axis)
+        elif name == "log_softmax":
+            exact = np.where(kept, gaps - np.log(total), -np.inf)
+        else:
+            exact = np.where(kept, terms / total, 0)
+    return softmax_within(name, dtype, exact)
+
+
+def softmax_within(name, dtype, exact):
+    tolerance = 1e-12 if dtype == np.float64 else 1e-5
+    return Expected(dtype, exact, tolerance * (1 + np.abs(exact) / 10 if name.startswith("log") else exact))
+
+
+def lookup(name, data, indices, axis, mode="raise", held=0):
+    """The very bits of the result. Cells whose index is out of range have those of `held`."""
+    axis = (axis or 0) % data.ndim
+    size = data.shape[axis]
+    valid = (indices >= (-size if mode == "raise" and name != "gather" else 0)) & (indices < size)
+    # One more slice, for the bad indices to read, as the axis may be empty.
+    spare = np.zeros((*data.shape[:axis], 1, *data.shape[axis + 1 :]), data.dtype.name)
+    table = np.concatenate([data, spare], axis)
+    positions = np.where(valid, indices.astype(np.int64) % max(size, 1), size)
+    if name == "take":
+        picked = np.take(table, positions, axis)
+        valid = np.reshape(valid, indices.shape + (1,) * (data.ndim - axis - 1))
+    else:
+        if name == "gather":
+            table = table[tuple(slice(None if at == axis else used) for at, used in enumerate(indices.shape))]
+        picked = np.take_along_axis(table, positions, axis)
+    return np.where(valid, picked, np.asarray(held).astype(table.dtype))
+
+
+def affine(data, a, b, product, dtype):
+    """`product` is the dtype of `a * data`, and `dtype` that of the result."""
+    kind = product if is_integral(product) else np.longdouble
+    with np.errstate(all="ignore"):
+        scaled = np.multiply(np.asarray(a).astype(kind), data.astype(kind))
+        kind = dtype if is_integral(dtype) else np.longdouble
+        scaled, b = scaled.astype(kind), np.asarray(b).astype(kind)
+        exact = np.asarray(scaled + b)
+    if is_integral(dtype):
+        return Expected(dtype, exact, np.zeros(exact.shape))
+    # The expression itself may round each of its operands, its product and its sum.
+    first, second = (2.0 ** (-53 if each == np.float64 else -24) for each in (product, dtype))
+    first = second if is_integral(product) else first
+    return Expected(dtype, exact, 3 * first * np.abs(scaled) + second * (np.abs(b) + np.abs(exact)))
+
+
 def assert_close(result, expected):
     dtype, exact, bound = expected
     assert result.dtype == dtype
