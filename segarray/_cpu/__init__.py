@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 
-from .._primitives import GroupIds, GroupRuns, Primitive, SegmentCount, SegmentReduce
+from .._primitives import Affine, Gather, GroupIds, GroupRuns, Primitive, SegmentCount, SegmentReduce, Softmax, Take
 from .._types import Spec
-from . import group, pool, reduce
+from . import affine, group, lookup, pool, reduce, softmax
 
 _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     GroupIds: group.plan_ids,
     GroupRuns: group.plan_runs,
     SegmentCount: group.plan_count,
     SegmentReduce: reduce.plan,
+    Softmax: softmax.plan,
+    Take: lookup.plan,
+    Gather: lookup.plan,
+    Affine: affine.plan,
 }
 
 

@@ -1,0 +1,157 @@
+"""Take and gather, as one kernel that copies cells of bytes.
+
+A take is a gather whose indices are broadcast. Where neighbours in the result share an index and are
+neighbours in `x` too, they make one larger cell.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from .._primitives import BAD_INDEX, Lookup, Take
+from .._types import INT64, UINT8, DType, Shape, Spec
+from . import pool, strided
+from .compiler import Kernel, compile_kernel
+from .group import Array
+from .strided import locate, moved, native, plane_of, shifted, tiles_of
+from .vectors import CACHE_LINE, Vector, load, prefetch, store
+
+_X, _INDICES, _RESULT = range(3)
+#: A cell is copied in pieces of a power of two bytes. The last overlaps the one before.
+_LARGEST_PIECE = CACHE_LINE
+#: Longer rows stay an axis of the walk, so that threads can share one.
+_LARGEST_CELL = 1 << 16
+#: Cells are fetched early where the indexed axis spans more than a core's own cache.
+_DISTANT_BYTES = 1 << 19
+_INDICES_PER_CHECK = 1 << 16
+
+
+@cache
+def _lookup_kernel(index_dtype: DType, piece: int, one_piece: bool, wraps: bool, distant: bool) -> Kernel:
+    kind = Vector(UINT8, piece)
+
+    def lookup(
+        tasks: Any,
+        x: Any,
+        indices: Any,
+        result: Any,
+        walk: Any,
+        fill: Any,
+        fills: int,
+        cell: int,
+        bound: int,
+        axis_stride: int,
+        ahead: int,
+    ) -> None:
+        _, line_strides, _, strides = plane_of(walk)
+        last = 0 if one_piece else cell - piece
+        for task in tasks:
+            for tile in tiles_of(walk, task):
+                plane, first_line, end_line, first, end = locate(walk, tile)
+                for line in range(first_line, end_line):
+                    origin = moved(plane, line_strides, line)
+                    for column in range(first, end):
+                        at = moved(origin, strides, column)
+                        index = np.int64(shifted(indices, at[_INDICES])[0])
+                        if wraps:
+                            index += bound & index >> 63
+                        later = at[_X]
+                        if distant:
+                            soon = moved(origin, strides, min(column + ahead, end - 1))
+                            later = soon[_X] + np.int64(shifted(indices, soon[_INDICES])[0]) * axis_stride
+                            prefetch(kind, x, later + (0 if one_piece else cell - 1))
+                        if np.uint64(index) < np.uint64(bound):
+                            source, done = at[_X] + index * axis_stride, 0
+                            while done < last:
+                                if distant:
+                                    prefetch(kind, x, later + done)
+                                store(result, at[_RESULT] + done, load(kind, x, source + done))
+                                done += piece
+                            store(result, at[_RESULT] + last, load(kind, x, source + last))
+                        elif fills:
+                            for done in range(0, last + piece, piece):
+                                store(result, at[_RESULT] + min(done, last), load(kind, fill, 0))
+
+    bytes_arrays = dict.fromkeys(("x", "result", "fill"), UINT8)
+    return compile_kernel(lookup, (piece, one_piece, wraps, distant), **bytes_arrays, indices=index_dtype, walk=INT64)
+
+
+@cache
+def _check_kernel(index_dtype: DType) -> Kernel:
+    scalar = index_dtype.type
+
+    def check(tasks: Any, indices: Any, found: Any, count: int, least: int, most: int) -> None:
+        low, high = scalar(least), scalar(most)
+        for task in tasks:
+            is_bad = False
+            for at in range(task * _INDICES_PER_CHECK, min((task + 1) * _INDICES_PER_CHECK, count)):
+                is_bad |= (indices[at] < low) | (indices[at] > high)
+            if is_bad:
+                found[0] = 1
+
+    return compile_kernel(check, (), indices=index_dtype, found=UINT8)
+
+
+def _plan_check(function: str, indices: Spec, least: int, bound: int) -> Callable[[Array], None]:
+    count, limits = math.prod(indices.shape), np.iinfo(indices.dtype)
+    tasks, work = range(-(-count // _INDICES_PER_CHECK)), count * indices.dtype.itemsize
+    sizes = count, max(least, limits.min), min(bound - 1, limits.max)
+    kernel = _check_kernel(indices.dtype)
+
+    def check(indices: Array) -> None:
+        if bound and indices.flags.forc:
+            found = np.zeros(1, UINT8)
+            pool.run(kernel, tasks, work, indices, found, *sizes)
+            if not found.item():
+                return
+        elif not count or (least <= indices.min().item() and indices.max().item() < bound):
+            return
+        value = indices.flat[np.argmax((indices < least) | (indices >= bound))]
+        raise IndexError(BAD_INDEX.format(function=function, value=value, bound=bound))
+
+    return check
+
+
+def plan(primitive: Lookup, x: Spec, indices: Spec) -> Callable[..., None]:
+    (shape, dtype), axis = primitive.results[0], primitive.axis
+    bound, wraps = x.shape[axis], primitive.wraps and indices.dtype.kind == "i"
+    check = _plan_check(primitive.function, indices, -bound if wraps else 0, bound) if primitive.strict else None
+    if 0 in shape:
+        return lambda x, indices, result: check and check(native(indices))
+    fill = None if primitive.fill is None else np.full(_LARGEST_PIECE, primitive.fill, dtype)
+    index_rank = len(indices.shape) if isinstance(primitive, Take) else 1
+    later_axes = len(x.shape) - axis - 1 if isinstance(primitive, Take) else 0
+
+    @lru_cache(maxsize=16)
+    def for_layout(x_strides: Shape, index_strides: Shape) -> tuple[Kernel, range, int, tuple[Any, ...]]:
+        across = strided.broadcast_strides(x, x_strides, len(x.shape))
+        axes = strided.merged(
+            strided.axes_of(
+                shape,
+                (*across[:axis], *(0,) * index_rank, *across[axis + 1 :]),
+                (*strided.broadcast_strides(indices, index_strides, len(shape) - later_axes), *(0,) * later_axes),
+                strided.dense_strides(shape, dtype.itemsize),
+            )
+        )
+        cell, (size, strides) = dtype.itemsize, axes[-1]
+        if strides[:_RESULT] == (cell, 0) and size * cell <= _LARGEST_CELL:
+            cell, axes = size * cell, strided.merged(axes[:-1])
+        piece = min(1 << cell.bit_length() - 1, _LARGEST_PIECE)
+        distant = bound * abs(across[axis]) > _DISTANT_BYTES
+        kernel = _lookup_kernel(indices.dtype, piece, piece == cell, wraps, distant)
+        walk, tasks = strided.tiled_in_order(axes, cell)
+        work = math.prod(axis.size for axis in axes) * (2 * cell + 16)
+        ahead = min(max(4096 // cell, 1), 32)
+        return kernel, tasks, work, (walk, fill, fill is not None, cell, bound, across[axis], ahead)
+
+    def lookup(x: Array, indices: Array, result: Array) -> None:
+        x, indices = native(x), native(indices)
+        if check:
+            check(indices)
+        kernel, tasks, work, arguments = for_layout(x.strides, indices.strides)
+        pool.run(kernel, tasks, work, x, indices, result, *arguments)
+
+    return lookup

@@ -1,0 +1,245 @@
+"""Walking up to four arrays of any layout in step. Strides and offsets are in bytes.
+
+A walk is a stack of planes of lines and columns, cut into tiles. Kernels read it from one table of integers.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from .._types import INT64, Shape, Spec
+from .compiler import Pointer, inline
+from .convert import cast
+from .group import Array
+from .vectors import Vector, _address, _operation, _repeat
+
+_ARRAYS = 4
+#: The table holds the tiles of a task, their number, a tile's lines and columns, and then the axes.
+_COLUMNS, _LINES, _PLANES = (4 + at * (1 + _ARRAYS) for at in range(3))
+_AXIS_ENTRIES = 1 + _ARRAYS
+_PAGE = 4096
+_LONG = ir.IntType(64)
+_OFFSETS = types.UniTuple(types.int64, _ARRAYS)
+
+
+class Axis(NamedTuple):
+    size: int
+    #: One for each array.
+    strides: tuple[int, ...]
+
+
+UNIT_AXIS = Axis(1, (0,) * _ARRAYS)
+
+
+def native(array: Array) -> Array:
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    return tuple(math.prod(shape[at + 1 :]) * itemsize for at in range(len(shape)))
+
+
+def broadcast_strides(spec: Spec | None, strides: Shape, rank: int) -> Shape:
+    own = () if spec is None else [stride * (size > 1) for size, stride in zip(spec.shape, strides, strict=True)]
+    return (*(0,) * (rank - len(own)), *own)
+
+
+def axes_of(shape: Shape, *strides: Shape) -> list[Axis]:
+    return [Axis(size, (*each, *UNIT_AXIS.strides)[:_ARRAYS]) for size, *each in zip(shape, *strides, strict=True)]
+
+
+def merged(axes: Iterable[Axis]) -> list[Axis]:
+    """The fewest axes that visit the same cells in the same order, and at least one."""
+    result: list[Axis] = []
+    for size, strides in axes:
+        if result and result[-1].strides == tuple(stride * size for stride in strides):
+            result[-1] = Axis(result[-1].size * size, strides)
+        elif size > 1:
+            result.append(Axis(size, strides))
+    return result or [UNIT_AXIS]
+
+
+def task_cells(cells: int, cell_bytes: int) -> int:
+    """Tasks are large where they can be, so that two threads seldom wait on the fault of one huge page."""
+    return min(max(cells * cell_bytes // 64, 1 << 17), 1 << 22) // cell_bytes or 1
+
+
+def tiled(
+    planes: Sequence[Axis], lines: Axis, columns: Axis, height: int, width: int, cells_per_task: int
+) -> tuple[Array, range]:
+    """The table and the tasks of a walk in tiles of `height` lines and `width` columns."""
+    height, width = min(height, lines.size), min(width, columns.size)
+    tiles = math.prod(axis.size for axis in planes) * -(-lines.size // height) * -(-columns.size // width)
+    batch = cells_per_task // (height * width) or 1
+    axes = [entry for size, strides in (columns, lines, *reversed(planes)) for entry in (size, *strides)]
+    return np.array([batch, tiles, height, width, *axes], INT64), range(-(-tiles // batch))
+
+
+def tiled_in_order(axes: Sequence[Axis], cell_bytes: int, most_columns: int | None = None) -> tuple[Array, range]:
+    *planes, lines, columns = axes if len(axes) > 1 else (UNIT_AXIS, *axes)
+    cells = task_cells(math.prod(axis.size for axis in axes), cell_bytes)
+    width = min(columns.size, most_columns or cells)
+    return tiled(planes, lines, columns, cells // width or 1, width, cells)
+
+
+@_operation
+def _strides(walk: Pointer, axis: Any) -> Any:
+    def emit(context: Any, builder: Any, table: Any, at: Any) -> Any:
+        entries = [builder.gep(table, [builder.add(at, _LONG(1 + each))]) for each in range(_ARRAYS)]
+        return context.make_tuple(builder, _OFFSETS, [builder.load(entry) for entry in entries])
+
+    return _OFFSETS, emit
+
+
+@_operation
+def moved(offsets: Any, strides: Any, steps: Any) -> Any:
+    def emit(context: Any, builder: Any, starts: Any, each: Any, count: Any) -> Any:
+        pairs = zip(cgutils.unpack_tuple(builder, starts), cgutils.unpack_tuple(builder, each), strict=True)
+        return context.make_tuple(builder, _OFFSETS, [builder.add(at, builder.mul(by, count)) for at, by in pairs])
+
+    return _OFFSETS, emit
+
+
+@inline
+def plane_of(walk: Any) -> Any:
+    """The number of lines, their strides, the number of columns, and theirs."""
+    return walk[_LINES], _strides(walk, _LINES), walk[_COLUMNS], _strides(walk, _COLUMNS)
+
+
+@inline
+def tiles_of(walk: Any, task: int) -> Any:
+    return range(task * walk[0], min((task + 1) * walk[0], walk[1]))
+
+
+@inline
+def locate(walk: Any, tile: int) -> Any:
+    """The offsets of a tile's plane, its first line and the end of its lines, and the same for columns."""
+    height, width = walk[2], walk[3]
+    rest, column = divmod(tile, (walk[_COLUMNS] + width - 1) // width)
+    rest, line = divmod(rest, (walk[_LINES] + height - 1) // height)
+    offsets, axis = (0, 0, 0, 0), _PLANES
+    while rest:
+        rest, steps = divmod(rest, walk[axis])
+        offsets = moved(offsets, _strides(walk, axis), steps)
+        axis += _AXIS_ENTRIES
+    line, column = line * height, column * width
+    return offsets, line, min(line + height, walk[_LINES]), column, min(column + width, walk[_COLUMNS])
+
+
+@_operation
+def shifted(array: Pointer, offset: Any) -> Any:
+    return array, lambda context, builder, pointer, by: _shift(builder, pointer, by)
+
+
+def _shift(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(builder.bitcast(pointer, cgutils.voidptr_t), [offset]), pointer.type)
+
+
+def spacing(stride: int, spec: Spec | None) -> str:
+    """What `reader` and `writer` are compiled for."""
+    return "same" if spec is None or stride == 0 else "dense" if stride == spec.dtype.itemsize else "apart"
+
+
+def _either(builder: Any, condition: Any, usual: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    arms = []
+    with builder.if_else(condition, likely=True) as branches:
+        for branch, emit in zip(branches, (usual, otherwise), strict=True):
+            with branch:
+                arms.append((emit(), builder.block))
+    value = builder.phi(arms[0][0].type)
+    for arm in arms:
+        value.add_incoming(*arm)
+    return value
+
+
+@cache
+def reader(spaced: str) -> Callable[..., Any]:
+    def read(kind: Vector, array: Pointer, offset: Any, stride: Any, count: Any) -> Any:
+        """Elements converted to `kind`. The lanes past `count`, which is at least 1, hold anything."""
+
+        def emit(context: Any, builder: Any, _: Any, pointer: Any, at: Any, step: Any, wanted: Any) -> Any:
+            first = _shift(builder, pointer, at)
+            stored = ir.VectorType(first.type.pointee, kind.lanes)
+
+            def element(lane: Any) -> Any:
+                return builder.load(_shift(builder, first, builder.mul(step, lane)), align=1)
+
+            def whole() -> Any:
+                if spaced == "dense":
+                    return builder.load(_address(builder, first, _LONG(0), kind.lanes), align=1)
+                value = stored(ir.Undefined)
+                for lane in map(_LONG, range(kind.lanes)):
+                    value = builder.insert_element(value, element(lane), lane)
+                return value
+
+            def part() -> Any:
+                room = cgutils.alloca_once(builder, stored)
+                with cgutils.for_range(builder, wanted) as loop:
+                    builder.store(element(loop.index), builder.gep(builder.bitcast(room, first.type), [loop.index]))
+                return builder.load(room)
+
+            def part_of_dense() -> Any:
+                # Reading past the end is safe within a page.
+                start = builder.and_(builder.ptrtoint(first, _LONG), _LONG(_PAGE - 1))
+                fits = builder.icmp_signed("<=", start, _LONG(_PAGE - kind.lanes * array.element.itemsize))
+                return _either(builder, fits, whole, part)
+
+            if spaced == "same":
+                single = _repeat(builder, element(_LONG(0)), 1)
+                single = cast(builder, single, array.element, kind.element)
+                return _repeat(builder, builder.extract_element(single, _LONG(0)), kind.lanes)
+            is_whole = builder.icmp_signed(">=", wanted, _LONG(kind.lanes))
+            value = _either(builder, is_whole, whole, part_of_dense if spaced == "dense" else part)
+            return cast(builder, value, array.element, kind.element)
+
+        return kind, emit
+
+    return _operation(read)
+
+
+@cache
+def writer(spaced: str) -> Callable[..., Any]:
+    def write(array: Pointer, offset: Any, stride: Any, count: Any, vector: Vector) -> Any:
+        """Store at most `count` lanes, converted to the array's dtype."""
+
+        def emit(context: Any, builder: Any, pointer: Any, at: Any, step: Any, wanted: Any, value: Any) -> None:
+            first = _shift(builder, pointer, at)
+            stored = cast(builder, value, vector.element, array.element)
+
+            def put(lane: Any, element: Any) -> None:
+                builder.store(element, _shift(builder, first, builder.mul(step, lane)), align=1)
+
+            with builder.if_else(builder.icmp_signed(">=", wanted, _LONG(vector.lanes)), likely=True) as (whole, part):
+                with whole:
+                    if spaced == "dense":
+                        builder.store(stored, _address(builder, first, _LONG(0), vector.lanes), align=1)
+                    else:
+                        for lane in map(_LONG, range(vector.lanes)):
+                            put(lane, builder.extract_element(stored, lane))
+                with part:
+                    room = cgutils.alloca_once(builder, stored.type)
+                    builder.store(stored, room)
+                    lanes = builder.bitcast(room, first.type)
+                    if spaced == "dense":
+                        _copy_by_bits(builder, lanes, first, wanted, vector.lanes)
+                    else:
+                        with cgutils.for_range(builder, wanted) as loop:
+                            put(loop.index, builder.load(builder.gep(lanes, [loop.index])))
+
+        return types.none, emit
+
+    return _operation(write)
+
+
+def _copy_by_bits(builder: Any, source: Any, target: Any, count: Any, limit: int) -> None:
+    """One move for each bit of `count`. Masked stores are slow or missing on most processors."""
+    for piece in (1 << bit for bit in range(limit.bit_length() - 1)):
+        with builder.if_then(builder.icmp_signed("!=", builder.and_(count, _LONG(piece)), _LONG(0))):
+            start = builder.and_(count, _LONG(-2 * piece))
+            value = builder.load(_address(builder, source, start, piece), align=1)
+            builder.store(value, _address(builder, target, start, piece), align=1)
