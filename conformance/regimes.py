@@ -1,9 +1,11 @@
 """The shapes at which the CUDA softmax changes its kind of launch, found by asking its planner."""
 
-from functools import partial
 from itertools import pairwise
 
 from segarray._libraries import library_of
+
+#: The host would be slow to check larger shapes, so tests/test_gpu_dense.py checks them on the GPU.
+MOST_ON_THE_HOST = 1_000_000
 
 _WIDEST = 2**24
 #: A multiple of this many elements fills whole 16-byte vectors in any float dtype.
@@ -22,8 +24,11 @@ def _changes(kind, low, high):
     return [low] if middle == low else _changes(kind, low, middle) + _changes(kind, middle, high)
 
 
-def boundary_shapes(device, dtype, many):
-    """`(rows, width)` on each side of every change, with rows too few to fill the device, or with plenty."""
+def boundary_shapes(device, dtype, many, thorough=True):
+    """`(rows, width)` on each side of every change, with rows too few to fill the device, or with plenty.
+
+    If `thorough`, also one width further down and the nearest widths of whole vectors.
+    """
     from segarray._cuda.softmax import regime
 
     def kinds(rows, widths):
@@ -32,16 +37,15 @@ def boundary_shapes(device, dtype, many):
     rows = 64 * device.multiprocessors + 1 if many else 2
     # Octave by octave, as a kind may come back at a greater width.
     octaves = pairwise(2**bits for bits in range(_WIDEST.bit_length()))
-    kind = partial(regime, device, rows, dtype=dtype)
-    edges = [edge for octave in octaves for edge in _changes(lambda width: kind(width=width), *octave)]
+    edges = [edge for octave in octaves for edge in _changes(lambda width: kinds(rows, [width]), *octave)]
     assert edges
 
     shapes = set()
     for edge in edges:
         whole = edge - edge % _VECTOR
-        widths = {edge - 1, edge, edge + 1, whole, whole + _VECTOR} - {0}
+        widths = {edge - 1, edge, edge + 1, whole, whole + _VECTOR} - {0} if thorough else {edge, edge + 1}
         # The fewest rows that are launched in the same ways, but enough narrow ones for several blocks.
         least = min(rows, max(2, 5000 // edge))
         enough = next(count for count in range(least, rows + 1) if kinds(count, widths) == kinds(rows, widths))
         shapes |= {(enough, width) for width in widths}
-    return sorted(shapes)
+    return sorted(shapes, key=lambda shape: shape[::-1])

@@ -44,3 +44,27 @@ def test_bounds_are_tight(reduction, dtype, data, right, wrong):
     reference.assert_close(np.array([right], dtype), expected)
     with pytest.raises(AssertionError, match="1 of 1 cells are wrong"):
         reference.assert_close(np.array([wrong], dtype), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("softmax", [0.2, 0, 0.8]),
+        ("softmin", [0.8, 0, 0.2]),
+        ("log_softmax", [np.log(0.2), -np.inf, np.log(0.8)]),
+        ("logsumexp", np.log(5)),
+    ],
+)
+def test_known_values_of_the_softmax_family(name, values):
+    expected = reference.softmax(name, np.log([1, np.nan, 2]), FLOAT64, scale=2, where=[True, False, True])
+    np.testing.assert_allclose(expected.exact, values, rtol=1e-14)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(FLOAT32, 1e-5), (FLOAT64, 1e-12)])
+@pytest.mark.parametrize(("name", "unit"), [("softmax", np.exp(-40)), ("log_softmax", 5)])
+def test_softmax_bounds_are_tight(name, unit, dtype, tolerance):
+    expected = reference.softmax(name, np.array([0, -40]), dtype)
+    step = np.array([0, unit * tolerance])
+    reference.assert_close((expected.exact + 0.9 * step).astype(dtype), expected)
+    with pytest.raises(AssertionError, match="1 of 2 cells are wrong"):
+        reference.assert_close((expected.exact + 1.1 * step).astype(dtype), expected)

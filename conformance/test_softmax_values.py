@@ -11,6 +11,8 @@ from .checks import check_softmax
 
 #: For a thread, a warp, a block and more.
 WIDTHS = [7, 100, 3001, 40_001]
+#: `softmin` is `softmax` but for a sign.
+FORMS = ["softmax", "log_softmax", "logsumexp"]
 
 
 def along(axis, rows):
@@ -38,12 +40,16 @@ def special_rows(width, dtype):
 @pytest.mark.parametrize("width", WIDTHS)
 def test_infinities_and_nan_stay_in_their_row(target, width, axis):
     width = min(width, 9001) if target.slow else width
-    check_softmax(target, SOFTMAXES, along(axis, special_rows(width, FLOAT32)), axis)
+    check_softmax(target, FORMS, along(axis, special_rows(width, FLOAT32)), axis)
 
 
-@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16, FLOAT64])
-def test_infinities_and_nan_in_other_floats(target, dtype):
-    check_softmax(target, SOFTMAXES, special_rows(100, dtype))
+@pytest.mark.parametrize(
+    ("dtype", "names"),
+    [(FLOAT32, "softmin"), (FLOAT16, FORMS), (BFLOAT16, "log_softmax"), (FLOAT64, SOFTMAXES)],
+    ids=str,
+)
+def test_infinities_and_nan_in_other_forms(target, dtype, names):
+    check_softmax(target, names, special_rows(100, dtype))
 
 
 @pytest.mark.parametrize("last", [1.5, -np.inf, np.inf, np.nan])
@@ -66,16 +72,16 @@ def test_what_is_masked_cannot_spread(target, width):
 @pytest.mark.parametrize("axis", [-1, 0])
 @pytest.mark.parametrize("width", WIDTHS)
 def test_huge_logits(target, width, axis):
-    shifts = np.float32([[100], [-1000], [30_000], [-1e6], [1e30], [-3e38], [3e38]])
+    shifts = np.float32(np.outer([100, 1000, 30_000, 1e6, 1e30, 3e38], [1, -1])).reshape(-1, 1)
     data = logits(len(shifts), min(width, 9001) if target.slow else width) + shifts
-    check_softmax(target, SOFTMAXES, along(axis, data), axis)
+    check_softmax(target, FORMS, along(axis, data), axis)
 
 
 @pytest.mark.parametrize(("dtype", "large"), [(FLOAT16, 30_000), (FLOAT32, 1e38), (FLOAT64, 1e307)])
 def test_logits_far_below_the_maximum(target, dtype, large):
     data = logits(3, 100, dtype=dtype)
     data[0, ::2], data[1, 50], data[2, :2] = -large, large, (-large, large)
-    check_softmax(target, SOFTMAXES, data)
+    check_softmax(target, FORMS, data)
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
@@ -115,7 +121,7 @@ def test_small_terms_are_not_lost_behind_a_large_one(target, axis):
 
 @pytest.mark.parametrize("dtype", [FLOAT16])
 def test_a_float16_row_longer_than_float16_can_count(target, dtype):
-    check_softmax(target, ["softmax", "log_softmax", "logsumexp"], np.zeros(70_000, dtype))
+    check_softmax(target, FORMS, np.zeros(70_000, dtype))
 
 
 @pytest.mark.parametrize("dtype", [FLOAT16])

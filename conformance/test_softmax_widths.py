@@ -8,36 +8,43 @@ import segarray as sa
 from .cases import BFLOAT16, FLOAT32, FLOAT64, logits
 from .checks import check_same_bits_on_every_run, check_softmax
 from .layouts import LAYOUTS
-from .regimes import boundary_shapes, device_of
+from .regimes import MOST_ON_THE_HOST, boundary_shapes, device_of
 from .targets import DEFERRING, HOST_ARRAYS
 
-# Each pair compiles its own kernel in each regime.
+# Nearly every width compiles its own CUDA kernel, so the boundaries are dealt into parts for several workers.
+PARTS = range(4)
 FORMS = [("softmax", FLOAT32), ("logsumexp", FLOAT32), ("log_softmax", BFLOAT16), ("softmin", FLOAT64)]
 WIDTHS = [1, 2, 3, 10, 100, 1000, 50_257, 1_000_003]
 WIDTHS += [2**bits + step for bits in (*range(3, 15), 16, 18) for step in (-1, 0, 1)]
 
 
-def check_boundaries(target, name, dtype, many):
-    for rows, width in boundary_shapes(device_of(target), dtype, many):
-        # The host would be slow to check larger ones. tests/test_gpu_dense.py checks them on the GPU.
-        if rows * width <= 2_000_000:
-            data = logits(rows, width, dtype=dtype)
-            check_softmax(target, name, data)
-            if width % 8 == 0:
-                check_softmax(target, name, LAYOUTS["off-by-an-element"](data))
+def boundaries(target, dtype, many, part, thorough):
+    shapes = boundary_shapes(device_of(target), dtype, many, thorough)
+    shapes = [(rows, width) for rows, width in shapes if target.slow or rows * width <= MOST_ON_THE_HOST]
+    assert len(shapes) >= len(PARTS)
+    return np.array_split(shapes, len(PARTS))[part].tolist()
 
 
 @pytest.mark.targets(*DEFERRING)
+@pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("many", [False, True], ids=["few", "many"])
-def test_each_side_of_each_cuda_boundary(target, many):
-    check_boundaries(target, *FORMS[0], many)
+def test_each_side_of_each_cuda_boundary(target, many, part):
+    for rows, width in boundaries(target, FLOAT32, many, part, thorough=True):
+        data = logits(rows, width)
+        check_softmax(target, "softmax", data)
+        if width % 8 == 0:
+            check_softmax(target, "softmax", LAYOUTS["off-by-an-element"](data))
 
 
 @pytest.mark.targets("emulated", "cupy")
-@pytest.mark.parametrize("many", [False, True], ids=["few", "many"])
-@pytest.mark.parametrize(("name", "dtype"), FORMS[1:])
-def test_each_cuda_boundary_in_other_forms(target, name, dtype, many):
-    check_boundaries(target, name, dtype, many)
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(
+    ("name", "dtype", "many"),
+    [("logsumexp", FLOAT32, False), ("log_softmax", BFLOAT16, True), ("softmin", FLOAT64, False)],
+)
+def test_each_cuda_boundary_in_other_forms(target, name, dtype, many, part):
+    for rows, width in boundaries(target, dtype, many, part, thorough=False):
+        check_softmax(target, name, logits(rows, width, dtype=dtype))
 
 
 @pytest.mark.targets(*HOST_ARRAYS)

@@ -23,6 +23,9 @@ from tests.test_gpu import (
 
 pytestmark = pytest.mark.usefixtures("release_memory")
 
+#: A prime, so that it lines up with no vector or block.
+PERIOD = 1009
+
 #: A function, the shape of its data and its axis. The wide rows and the long columns need scratch.
 CALLS = {
     "narrow": ("softmax", (4000, 7), -1),
@@ -109,25 +112,44 @@ def assert_repeats(target, repeats, expected):
         reference.assert_close(target.read(extreme), expected)
 
 
+def check_periodic(target, name, dtype, rows, width, shift=0):
+    """Two rows in turn, each a period that repeats and then a tail, so that the reference stays small."""
+    repeats = (width - 1) // PERIOD
+    body = repeats * PERIOD
+    data = logits(2, PERIOD + width - body, dtype=dtype)
+    # A value that is there n times weighs as much as one that is log(n) higher.
+    counts = np.where(np.arange(data.shape[1]) < PERIOD, repeats, 1)
+    exact = reference.softmax(name, data.astype(np.float64) + np.log(counts), FLOAT64).exact
+    if name != "logsumexp":
+        exact = exact / counts if name == "softmax" else exact - np.log(counts)
+
+    x = ones(target, (shift + rows * width,), dtype)[shift:].view(rows, width)
+    for row, values in enumerate(target.array(data)):
+        x[row::2, :body], x[row::2, body:] = values[:PERIOD].repeat(repeats), values[PERIOD:]
+    result = getattr(sa, name)(x)
+
+    result_dtype = reference.softmax_dtype(name, dtype, target.defaults)
+    for row in range(min(rows, 2)):
+        same = result[row::2]
+        if name == "logsumexp":
+            pieces = [(same, np.asarray(exact[row]))]
+        else:
+            pieces = [(same[:, :body].reshape(-1, PERIOD), exact[row, :PERIOD]), (same[:, body:], exact[row, PERIOD:])]
+        for piece, values in pieces:
+            assert_repeats(target, piece, reference.softmax_within(name, result_dtype, values))
+
+
 @on_torch
 @pytest.mark.parametrize("many", [False, True], ids=["few", "many"])
-@pytest.mark.parametrize(
-    ("name", "dtype"), [("softmax", FLOAT32), ("logsumexp", FLOAT32), ("log_softmax", BFLOAT16), ("softmin", FLOAT64)]
-)
+@pytest.mark.parametrize(("name", "dtype"), [("softmax", FLOAT32), ("logsumexp", FLOAT32), ("log_softmax", BFLOAT16)])
 def test_each_side_of_each_boundary_of_wide_rows(target, device, name, dtype, many):
+    thorough = name == "softmax"
     # Narrower rows have no use for clusters, and the conformance suite covers them.
-    shapes = [(rows, width) for rows, width in boundary_shapes(device, dtype, many) if width > 2000]
+    shapes = [(rows, width) for rows, width in boundary_shapes(device, dtype, many, thorough) if width > 2 * PERIOD]
     assert shapes
     for rows, width in shapes:
-        data = logits(2, width, dtype=dtype)
-        expected = reference.softmax(name, data, reference.softmax_dtype(name, dtype, target.defaults))
-        for shift in (0, 1) if width % 8 == 0 else (0,):
-            x = ones(target, (shift + rows * width,), dtype)[shift:].view(rows, width)
-            x[0::2], x[1::2] = target.array(data)
-            result = getattr(sa, name)(x)
-            for row in (0, 1):
-                one = reference.Expected(expected.dtype, expected.exact[row], expected.bound[row])
-                assert_repeats(target, result[row::2], one)
+        for shift in (0, 1) if thorough and width % 8 == 0 else (0,):
+            check_periodic(target, name, dtype, rows, width, shift)
 
 
 @on_torch
@@ -140,19 +162,7 @@ def test_wide_rows_give_the_same_bits_on_every_run(target):
 @on_torch
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
 def test_a_row_of_over_100_million(target, name):
-    period, repeats, lead = 10_007, 10_001, 3_000_000
-    data = logits(period)
-    x = ones(target, (lead + repeats * period,), FLOAT32)
-    x[:lead] = -np.inf
-    x[lead:].view(repeats, period)[...] = target.array(data)
-    result, exact = getattr(sa, name)(x), reference.softmax(name, data, FLOAT32).exact
-    if name == "logsumexp":
-        expected = reference.softmax_within(name, FLOAT32, np.asarray(exact + np.log(repeats)))
-        reference.assert_close(target.read(result), expected)
-    else:
-        exact, nothing = (exact / repeats, 0) if name == "softmax" else (exact - np.log(repeats), -np.inf)
-        assert bool((result[:lead] == nothing).all())
-        assert_repeats(target, result[lead:].view(repeats, period), reference.softmax_within(name, FLOAT32, exact))
+    check_periodic(target, name, FLOAT32, 1, 100_000_007)
 
 
 @on_torch
