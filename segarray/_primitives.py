@@ -66,35 +66,79 @@ class GroupRuns(Primitive):
 
 
 @dataclass(slots=True)
-class SegmentCount(Primitive):
-    """`(ids or offsets) -> (counts)`."""
+class SegmentIds(Primitive):
+    """`(offsets, order) -> (ids)`: the int32 segment of each row of a grouping, or -1 for a dropped row."""
 
     num_segments: int
-    #: The input is a grouping's offsets.
-    grouped: bool
 
 
 @dataclass(slots=True)
-class SegmentReduce(Primitive):
-    """`(data, ids, offsets, order) -> (result)`, with either `ids` or the grouping None.
+class SegmentCount(Primitive):
+    """`(ids or offsets, order, where) -> (counts)`. The bool `where`, if any, has a cell for each row."""
 
-    `order` is None too for a grouping that cannot be permuted. `data` counts as `(outer, rows, inner)`
-    and the result as `(outer, num_segments, inner)`.
+    num_segments: int
+    #: The first input is a grouping's offsets.
+    grouped: bool
+    #: The offsets need not cover every row of `where`.
+    partial: bool = True
+
+
+@dataclass(slots=True)
+class Grouped(Primitive):
+    """Its inputs are `(data, ids, offsets, order, where)`, with either `ids` or the grouping None.
+
+    `order` is None too for a grouping that cannot be permuted. `data` counts as `(outer, rows, inner)`.
+    The bool `where`, if any, has a cell for each row, or with `masks_cells` the shape of the data.
     """
 
-    reduction: Reduction
     outer: int
     rows: int
     inner: int
     num_segments: int
+    #: The offsets need not cover every row.
+    partial: bool
+    masks_cells: bool
+    #: What the data is computed in. For complex data, the type of a part.
+    accumulator: DType
+
+
+@dataclass(slots=True)
+class SegmentSoftmax(Grouped):
+    """The result has the shape of the data."""
+
+    #: "softmax" or "log_softmax".
+    form: str
+
+
+@dataclass(slots=True)
+class SegmentReduce(Grouped):
+    """The result counts as `(outer, num_segments, inner)`."""
+
+    reduction: Reduction
     #: The data is cast to this first. It is the data's own dtype unless `dtype=` asks for a lossy cast.
     operand: DType
     #: The value of an empty segment, in the result's dtype.
     fill: np.generic
     #: The same bits on every run.
-    repeatable: bool
-    #: The offsets need not cover every row.
-    partial: bool
+    repeatable: bool = True
+    #: Taken off the count that divides a variance.
+    correction: float = 0
+
+
+@dataclass(slots=True, kw_only=True)
+class GatherReduce(SegmentReduce):
+    """`(table, weights, indices, ids, offsets, order) -> (result)`, whose data is `table[indices] * weights`.
+
+    `outer` is 1, and `indices` has a cell for each row. `weights` may be None; it counts as
+    `(rows, inner // weight_repeat)`, and is real.
+    """
+
+    #: How many neighbouring columns share a weight.
+    weight_repeat: int
+    #: If set, there are no ids or offsets, and each segment is the next so many rows.
+    bag_size: int | None
+    #: An index out of range is an IndexError (`BAD_INDEX`) and not a dropped row. That of a dropped row never is.
+    strict: bool
 
 
 @dataclass(slots=True)
@@ -143,6 +187,23 @@ class Gather(Lookup):
 
     `indices` broadcasts to the result. Off `axis`, `x` is at least as large as the result, or broadcasts.
     """
+
+
+@dataclass(slots=True)
+class Scatter(Primitive):
+    """`(x, values, indices) -> (result)`: a copy of `x` with the values written or joined into it.
+
+    `indices` has the rank of `x` and is no larger off `axis`. `values` broadcasts to its shape, and is cast to
+    the dtype of `x`.
+    """
+
+    axis: int
+    #: With None, the last of a cell's values replaces it.
+    reduction: Reduction | None
+    #: An index out of range is an IndexError (`BAD_INDEX`) and not a dropped write.
+    strict: bool
+    #: Stands for every value if `values` is None.
+    constant: np.generic | None
 
 
 @dataclass(slots=True)

@@ -5,7 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._types import BOOL, COMPLEX_PARTS, FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, Defaults, DType
+from ._types import (
+    BOOL,
+    COMPLEX_PARTS,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    Defaults,
+    DType,
+    at_least_float32,
+)
 
 
 def _own_dtype(data: DType, defaults: Defaults) -> DType:
@@ -21,6 +33,14 @@ def _sum_dtype(data: DType, defaults: Defaults) -> DType:
 
 def float_dtype(data: DType, defaults: Defaults) -> DType:
     return defaults.floating if data == BOOL or data in INTEGERS else data
+
+
+def logarithm_dtype(data: DType, defaults: Defaults) -> DType:
+    return at_least_float32(float_dtype(data, defaults))
+
+
+def _position_dtype(data: DType, defaults: Defaults) -> DType:
+    return defaults.integer
 
 
 def _highest(dtype: DType) -> float:
@@ -44,6 +64,10 @@ class Reduction:
     selects: bool = False
     #: The result is no integer, even for integer data.
     fractional: bool = False
+    #: The result is the position of the row that is selected.
+    locates: bool = False
+    #: The numbers in the state of a run of rows.
+    fields: int = 1
 
     def accumulator(self, data: DType, result: DType) -> DType:
         """The narrowest type in which a short run of `data` can be reduced. For complex, that of a part."""
@@ -64,3 +88,8 @@ MEAN = Reduction("mean", float_dtype, lambda dtype: 0, linear=True, fractional=T
 PROD = Reduction("prod", _sum_dtype, lambda dtype: 1)
 MIN = Reduction("min", _own_dtype, _highest, selects=True)
 MAX = Reduction("max", _own_dtype, _lowest, selects=True)
+LOGSUMEXP = Reduction("logsumexp", logarithm_dtype, lambda dtype: -np.inf, fractional=True, fields=2)
+VAR = Reduction("var", float_dtype, lambda dtype: 0, fractional=True, fields=4)
+STD = Reduction("std", float_dtype, lambda dtype: 0, fractional=True, fields=4)
+ARGMIN = Reduction("argmin", _position_dtype, lambda dtype: -1, selects=True, locates=True, fields=2)
+ARGMAX = Reduction("argmax", _position_dtype, lambda dtype: -1, selects=True, locates=True, fields=2)

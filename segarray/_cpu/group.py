@@ -225,16 +225,16 @@ def plan_runs(primitive: GroupRuns, spec: Spec) -> Callable[..., None]:
     return group
 
 
-def plan_count(primitive: SegmentCount, spec: Spec) -> Callable[..., None]:
+def plan_count(primitive: SegmentCount, *specs: Spec | None) -> Callable[..., None]:
     segments = primitive.num_segments
 
-    def count_grouped(offsets: Array, counts: Array) -> None:
+    def count_grouped(offsets: Array, order: None, where: None, counts: Array) -> None:
         np.subtract(offsets[1:-1], offsets[:-2], out=counts)
 
-    def count_ids(ids: Array, counts: Array) -> None:
+    def count_ids(ids: Array, order: None, where: None, counts: Array) -> None:
         ids, offsets = dense_ids(ids), np.empty(segments + 2, INT32)
         if find_offsets(ids, offsets):
-            count_grouped(offsets, counts)
+            count_grouped(offsets, order, where, counts)
         else:
             np.sum(_count_digits(ids, segments, 0, SIZE_LIMIT)[0][:, :segments], axis=0, out=counts)
 

@@ -31,7 +31,7 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *grouping: Spec
     shape = outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
     segments, operand, result_dtype = primitive.num_segments, primitive.operand, primitive.results[0].dtype
     if not outer * rows * inner * segments:
-        return lambda data, ids, offsets, order, result: result.fill(primitive.fill)
+        return lambda data, ids, offsets, order, where, result: result.fill(primitive.fill)
 
     parts = 2 if operand in COMPLEX_PARTS else 1
     width = inner * parts
@@ -50,7 +50,7 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *grouping: Spec
     def transposed() -> Callable[..., None]:
         return plan(replace(primitive, outer=inner, inner=1), data, ids)
 
-    def reduce(data: Array, ids: Array | None, offsets: Array, order: Array | None, result: Array) -> None:
+    def reduce(data: Array, ids: Array | None, offsets: Array, order: Array | None, where: None, result: Array) -> None:
         outer_stride, row_stride = rows * width, width
         if data.dtype != operand:
             data = data.astype(operand, order="C")
@@ -61,7 +61,7 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *grouping: Spec
             elif view is not None and outer == 1 and view.strides[1] in (0, data.itemsize):
                 # Column-major data is a stack of columns, and its result is smaller to transpose.
                 columns = np.empty((inner, segments), result_dtype)
-                transposed()(view[0].T, ids, offsets, order, columns)
+                transposed()(view[0].T, ids, offsets, order, where, columns)
                 result.reshape(segments, inner)[...] = columns.T
                 return
             else:

@@ -18,6 +18,7 @@ def plan_reduce(
     ids: Operand | None,
     offsets: Operand | None,
     order: Operand | None,
+    where: None,
 ) -> None:
     rows = read_rows(program, primitive, data)
     if offsets is not None:
@@ -38,7 +39,7 @@ def plan_reduce(
     tiles.reduce(program, rows, tiles.Grouping(found, sorted_rows, sorted_rows if moves else None, True))
 
 
-def plan_count(program: Program, primitive: SegmentCount, source: Operand) -> None:
+def plan_count(program: Program, primitive: SegmentCount, source: Operand, order: None, where: None) -> None:
     result, segments = program.results[0], primitive.num_segments
     if primitive.grouped:
         kernel = program.kernel("segment_lengths", _LENGTHS_THREADS, RESULT=result.layout.dtype)

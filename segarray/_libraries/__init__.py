@@ -1,7 +1,7 @@
 """The array libraries: reading their arrays, running a primitive on them, and handing results back."""
 
 from .base import Library, Term
-from .dispatch import apply, backend, backend_report, describe, host_value, largest
+from .dispatch import apply, backend, backend_report, describe, host_value, largest, read_integer, unique
 from .registry import library_of
 
 __all__ = [
@@ -14,4 +14,6 @@ __all__ = [
     "host_value",
     "largest",
     "library_of",
+    "read_integer",
+    "unique",
 ]

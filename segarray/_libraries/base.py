@@ -144,6 +144,10 @@ class GpuLibrary(Library):
     def largest(self, x: Any) -> int: ...
 
     @abstractmethod
+    def unique(self, x: Any) -> tuple[Any, Any]:
+        """The sorted distinct values of `x`, and the place among them of each of its cells."""
+
+    @abstractmethod
     def runner(self, program: Program) -> Runner: ...
 
 

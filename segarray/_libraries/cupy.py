@@ -64,6 +64,11 @@ class CuPy(EagerGpuLibrary):
         with x.device:
             return int(x.max())
 
+    def unique(self, x: Any) -> tuple[Any, Any]:
+        with x.device:
+            values, places = cupy.unique(x, return_inverse=True)
+        return values, places.reshape(x.shape)
+
     def allocator(self, spec: Spec, device: int) -> Callable[[], Any]:
         return partial(cupy.ndarray, *spec)
 

@@ -4,11 +4,13 @@ from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from .. import _faults
-from .._types import Spec, supported
+from .._types import INT32, Spec, supported
 from . import gpu, host
 from .base import HOST, NUMBERS, Planner, device_name
-from .registry import library_of
+from .registry import by_type, library_of
 
 backend: ContextVar[str] = ContextVar("segarray_backend", default="cpu")
 
@@ -24,7 +26,7 @@ def apply(
     """
     _faults.raise_pending()
     first = arrays[0]
-    owner = library_of(first)
+    owner = by_type.get(type(first)) or library_of(first)
     if gpu.shortcuts and (run := gpu.shortcuts.get(gpu.shortcut_key(owner, planner, options, arrays, out))):
         if out is not None:
             owner.claim_out(out)
@@ -72,6 +74,25 @@ def largest(x: Any) -> int:
         return int(library.to_numpy(x).max())
     engine = library.engine()
     return engine.largest(engine.adopt(x))
+
+
+def unique(x: Any) -> tuple[Any, Any]:
+    """The sorted distinct values of `x`, and each cell's place among them. This waits for the GPU."""
+    library = library_of(x)
+    if library.device(x) == HOST:
+        view = library.to_numpy(x)
+        values, places = np.unique(view.astype(supported(view.dtype), copy=False), return_inverse=True)
+        # JAX may have no int64, and the limit on rows lets these fit.
+        return library.from_numpy(values, x), library.from_numpy(places.astype(INT32).reshape(view.shape), x)
+    engine = library.engine()
+    values, places = engine.unique(engine.adopt(x))
+    return library.from_engine(values, x), library.from_engine(places, x)
+
+
+def read_integer(x: Any, index: int) -> int:
+    """`x[index]`. This waits for the GPU."""
+    value = host_value(x, index)
+    return int(library_of(x).engine().adopt(x)[index] if value is None else value)
 
 
 def host_value(x: Any, index: int | tuple[()] = ()) -> Any:

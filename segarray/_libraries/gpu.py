@@ -85,7 +85,8 @@ def _writing_into(engine: GpuLibrary, program: Program, run: Runner, layout: Lay
 def shortcut_key(
     owner: Library, planner: Planner, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any
 ) -> Hashable:
-    return planner, options, *map(owner.signature, arrays if out is None else (*arrays, out))
+    signature = owner.signature
+    return planner, options, *[x if x is None else signature(x) for x in (*arrays, out)]
 
 
 def apply(

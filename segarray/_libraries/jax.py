@@ -91,6 +91,11 @@ class Jax(GpuLibrary):
         with jax.enable_x64(True):
             return int(x.max())
 
+    def unique(self, x: Any) -> tuple[Any, Any]:
+        with jax.enable_x64(True):
+            values, places = jnp.unique(x, return_inverse=True)
+        return values, places
+
     def runner(self, program: Program) -> Runner:
         specs = (*program.primitive.results, Spec((program.scratch_bytes,), UINT8))
 

@@ -117,6 +117,10 @@ class Torch(EagerGpuLibrary):
         # torch has no max of wide unsigned types. float64 is exact far past the limit on segments.
         return int((x if x.dtype.is_signed else x.double()).max())
 
+    def unique(self, x: Any) -> tuple[Any, Any]:
+        values, places = torch.unique(x, sorted=True, return_inverse=True)
+        return values, places
+
     def allocator(self, spec: Spec, device: int) -> Callable[[], Any]:
         # Of torch's ways to make a tensor, this is the quickest to call.
         options = {"dtype": _TO_TORCH[spec.dtype], "device": torch.device("cuda", device)}

@@ -46,6 +46,11 @@ def check_integers(array: Spec, name: str) -> None:
         raise TypeError(f"{name} must have an integer dtype, not {array.dtype}")
 
 
+def check_mask(where: Spec) -> None:
+    if where.dtype != BOOL:
+        raise TypeError(f"where must have dtype bool, not {where.dtype}")
+
+
 def as_number(operand: Any) -> Any:
     """A host array of rank 0 as a Python number, which goes with data on any device."""
     if type(operand) in (int, float) or describe(operand).shape:
@@ -78,8 +83,8 @@ class Fill:
             raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
         return cls(repr(number), number)
 
-    def cast(self, dtype: DType) -> np.generic:
-        misfit = ValueError(f"fill_value {self.text} does not fit the result's dtype, {dtype}")
+    def cast(self, dtype: DType, name: str = "fill_value") -> np.generic:
+        misfit = ValueError(f"{name} {self.text} does not fit the result's dtype, {dtype}")
         if isinstance(self.number, complex) and dtype not in COMPLEX_PARTS:
             raise misfit
         try:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._libraries import apply
-from .._primitives import Gather, Lookup, Take
+from .._primitives import Gather, Take
 from .._types import Defaults, Shape, Spec
 from .arguments import Fill, as_indices, check_integers, choice, integer, normalize_axis
 
@@ -124,32 +124,38 @@ def _run(name: str, x: Any, indices: Any, axis: int | None, mode: str, fill_valu
     if mode != "raise":
         choice(mode, "mode", "raise", "skip")
     fill = _ZERO if mode == "raise" else Fill.of(fill_value) if out is None else None
-    return apply(_plan, (name, axis, mode == "raise", fill), (x, as_indices(indices)), out)[0]
+    planner = plan_take if name == "take" else _plan_gather
+    return apply(planner, (name, axis, mode == "raise", fill), (x, as_indices(indices)), out)[0]
 
 
-def _plan(
+def plan_take(
     defaults: Defaults, x: Spec, indices: Spec, name: str, axis: int | None, strict: bool, fill: Fill | None
-) -> Lookup:
+) -> Take:
     check_integers(indices, "indices")
     if axis is None and len(x.shape) != 1:
         raise ValueError(f"take needs an axis, as x has rank {len(x.shape)} and not 1")
     axis = normalize_axis(axis or 0, len(x.shape))
-    kind: type[Lookup]
-    if name == "take":
-        kind, shape = Take, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    else:
-        kind, shape = Gather, _elementwise_shape(name, x.shape, indices.shape, axis)
+    result = Spec((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+    return Take(name, (result,), axis, strict, strict, None if fill is None else fill.cast(x.dtype))
+
+
+def _plan_gather(
+    defaults: Defaults, x: Spec, indices: Spec, name: str, axis: int, strict: bool, fill: Fill | None
+) -> Gather:
+    check_integers(indices, "indices")
+    axis = normalize_axis(axis, len(x.shape))
+    result = Spec(elementwise_shape(name, x.shape, indices.shape, axis), x.dtype)
     wraps = strict and name != "gather"
-    return kind(name, (Spec(shape, x.dtype),), axis, wraps, strict, None if fill is None else fill.cast(x.dtype))
+    return Gather(name, (result,), axis, wraps, strict, None if fill is None else fill.cast(x.dtype))
 
 
-def _elementwise_shape(name: str, x: Shape, indices: Shape, axis: int) -> Shape:
+def elementwise_shape(name: str, x: Shape, indices: Shape, axis: int) -> Shape:
     if len(indices) != len(x):
         raise ValueError(
             f"{name} needs indices of the rank of x, {len(x)}, not {len(indices)}; use take to pick whole slices"
         )
     across = (*x[:axis], indices[axis], *x[axis + 1 :])
-    if name == "gather":
+    if name != "take_along_axis":
         if any(size > limit for size, limit in zip(indices, across, strict=True)):
             raise ValueError(f"indices of shape {indices} are larger than x of shape {x} off axis {axis}")
         return indices

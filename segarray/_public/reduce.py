@@ -1,16 +1,16 @@
 """Reductions by segment."""
 
-import math
+from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._libraries import apply, library_of
-from .._primitives import BAD_COVER, SegmentCount, SegmentReduce
-from .._reductions import MAX, MEAN, MIN, PROD, SUM, Reduction
-from .._types import BOOL, COMPLEX_PARTS, INTEGERS, Defaults, DType, Shape, Spec
-from .arguments import Fill, as_indices, integer, normalize_axis, within_limit
-from .segments import Segments, count_rows, count_segments
+from .._primitives import SegmentCount, SegmentReduce
+from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
+from .._types import BOOL, COMPLEX_PARTS, INTEGERS, Defaults, DType, Spec
+from .arguments import Fill, integer
+from .grouped import Cover, align, unpack
 
 _DOCSTRING = """{summary}
 
@@ -27,12 +27,14 @@ num_segments : int, optional
     By default the largest id + 1, which waits for the GPU.
 axis : int
     The first axis of `data` that the ids cover.
+where : bool array, optional
+    Of the shape of the ids or of the data. Rows or cells where it is false are dropped.
 fill_value : number, optional
     The result of an empty segment. By default {empty}.
 dtype : dtype, optional
     The result's dtype. By default {dtype}.
 out : array, optional
-    Overwritten with the result and returned. It may overlap `data`.
+    Overwritten with the result and returned. It may overlap `data`.{more}
 
 Returns
 -------
@@ -51,6 +53,12 @@ _UNORDERED = """Faster than `segment_{}` on shuffled ids and as accurate, but th
 unless `torch.use_deterministic_algorithms(True)` is on."""
 
 
+_CORRECTION = """
+correction : number
+    The sum of squares is divided by the count less this, so 1 gives the unbiased variance. A segment that has
+    rows, but no more than this, gives NaN."""
+
+
 class SegmentReduction(Protocol):
     def __call__(
         self,
@@ -59,13 +67,61 @@ class SegmentReduction(Protocol):
         num_segments: int | None = None,
         *,
         axis: int = 0,
+        where: Any = None,
         fill_value: Any = None,
         dtype: Any = None,
         out: Any = None,
     ) -> Any: ...
 
 
-def _define(reduction: Reduction, repeatable: bool, docs: dict[str, str]) -> SegmentReduction:
+class SegmentSpread(Protocol):
+    def __call__(
+        self,
+        data: Any,
+        segment_ids: Any,
+        num_segments: int | None = None,
+        *,
+        axis: int = 0,
+        where: Any = None,
+        fill_value: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        correction: float = 0,
+    ) -> Any: ...
+
+
+#: The function's name, its reduction, whether it must give the same bits on each run, and the correction.
+Kind = tuple[str, Reduction, bool, float]
+
+
+def _run(
+    kind: Kind,
+    data: Any,
+    segment_ids: Any,
+    num_segments: int | None,
+    axis: int,
+    where: Any,
+    fill_value: Any,
+    dtype: Any,
+    out: Any,
+) -> Any:
+    ids, offsets, order, cover = unpack(segment_ids, num_segments)
+    options = (
+        kind,
+        cover,
+        axis if type(axis) is int else integer(axis, "axis"),
+        None if fill_value is None else Fill.of(fill_value),
+        None if dtype is None else library_of(data).read_dtype(dtype, data),
+    )
+    return apply(_plan, options, (data, ids, offsets, order, where), out)[0]
+
+
+def _name(function: Any, name: str, docs: dict[str, str]) -> None:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = _DOCSTRING.format(**{"name": name, "order": _REPEATABLE, "more": ""} | docs)
+
+
+def _define(reduction: Reduction, repeatable: bool = True, **docs: str) -> SegmentReduction:
     name = f"{'' if repeatable else 'unsorted_'}segment_{reduction.name}"
 
     def reduce(
@@ -74,37 +130,53 @@ def _define(reduction: Reduction, repeatable: bool, docs: dict[str, str]) -> Seg
         num_segments: int | None = None,
         *,
         axis: int = 0,
+        where: Any = None,
         fill_value: Any = None,
         dtype: Any = None,
         out: Any = None,
     ) -> Any:
-        ids = as_indices(segment_ids)
-        if isinstance(ids, Segments):
-            arrays, cover = (data, None, ids._offsets, ids._order), (ids._shape, ids._end, ids._partial)
-        else:
-            arrays, cover = (data, ids, None, None), (None, None, True)
-        options = (
-            name,
-            reduction,
-            repeatable or library_of(data).wants_repeatable(),
-            count_segments(ids, num_segments),
-            axis if type(axis) is int else integer(axis, "axis"),
-            None if fill_value is None else Fill.of(fill_value),
-            None if dtype is None else library_of(data).read_dtype(dtype, data),
-            *cover,
-        )
-        return apply(_plan, options, arrays, out)[0]
+        kind = name, reduction, repeatable or library_of(data).wants_repeatable(), 0
+        return _run(kind, data, segment_ids, num_segments, axis, where, fill_value, dtype, out)
 
-    reduce.__name__ = reduce.__qualname__ = name
-    order = _REPEATABLE if repeatable else _UNORDERED.format(reduction.name)
-    reduce.__doc__ = _DOCSTRING.format(name=name, order=order, **docs)
+    _name(reduce, name, docs)
     return reduce
 
 
 def _define_both(reduction: Reduction, **docs: str) -> tuple[SegmentReduction, SegmentReduction]:
-    return _define(reduction, True, docs), _define(reduction, False, docs)
+    return _define(reduction, True, **docs), _define(reduction, False, order=_UNORDERED.format(reduction.name), **docs)
 
 
+def _define_spread(reduction: Reduction, summary: str) -> SegmentSpread:
+    name = f"segment_{reduction.name}"
+
+    def reduce(
+        data: Any,
+        segment_ids: Any,
+        num_segments: int | None = None,
+        *,
+        axis: int = 0,
+        where: Any = None,
+        fill_value: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        correction: float = 0,
+    ) -> Any:
+        if not isinstance(correction, Real):
+            raise TypeError(f"correction must be a real number, not {correction!r}")
+        if not 0 <= float(correction) < np.inf:
+            raise ValueError(f"correction must be finite and not negative, but is {correction}")
+        kind = name, reduction, True, float(correction)
+        return _run(kind, data, segment_ids, num_segments, axis, where, fill_value, dtype, out)
+
+    docs = {"summary": summary, "empty": "0", "dtype": _FLOAT_DTYPE, "example": "array([1., 0., 0.])"}
+    _name(reduce, name, docs | {"more": _CORRECTION})
+    return reduce
+
+
+_FLOAT_DTYPE = "that of `data`; for integers and bools, the library's default float"
+_POSITION = """The position in `data` of each segment's {} value: the first of ties, or the first NaN.
+
+For ids of a rank above 1, the position is flat over the axes that they cover."""
 _SUM_DTYPE = "that of `data`; for integers and bools, that of the library's own `sum`"
 
 segment_sum, unsorted_segment_sum = _define_both(
@@ -114,7 +186,7 @@ segment_mean, unsorted_segment_mean = _define_both(
     MEAN,
     summary="The mean of each segment.",
     empty="0",
-    dtype="that of `data`; for integers and bools, the library's default float",
+    dtype=_FLOAT_DTYPE,
     example="array([3., 0., 3.])",
 )
 segment_prod, unsorted_segment_prod = _define_both(
@@ -134,9 +206,32 @@ segment_max, unsorted_segment_max = _define_both(
     dtype="that of `data`",
     example="array([  4., -inf,   3.])",
 )
+segment_logsumexp = _define(
+    LOGSUMEXP,
+    summary="The logarithm of the sum of `exp(data)` in each segment, without overflow.",
+    empty="-inf",
+    dtype=f"float32 for 16-bit floats, and else {_FLOAT_DTYPE}",
+    example="array([4.12692801,       -inf, 3.        ])",
+)
+segment_var = _define_spread(VAR, "The variance of each segment, accurate whatever its mean.")
+segment_std = _define_spread(STD, "The standard deviation of each segment, accurate whatever its mean.")
+segment_argmin = _define(
+    ARGMIN,
+    summary=_POSITION.format("least"),
+    empty="-1",
+    dtype="the library's default integer",
+    example="array([ 0, -1,  1])",
+)
+segment_argmax = _define(
+    ARGMAX,
+    summary=_POSITION.format("greatest"),
+    empty="-1",
+    dtype="the library's default integer",
+    example="array([ 2, -1,  1])",
+)
 
 
-def segment_count(segment_ids: Any, num_segments: int | None = None) -> Any:
+def segment_count(segment_ids: Any, num_segments: int | None = None, *, where: Any = None) -> Any:
     """The number of rows in each segment.
 
     Parameters
@@ -145,6 +240,8 @@ def segment_count(segment_ids: Any, num_segments: int | None = None) -> Any:
         In any order. Ids below 0 or at or past `num_segments` are not counted.
     num_segments : int, optional
         By default the largest id + 1, which waits for the GPU.
+    where : bool array, optional
+        Of the shape of the ids. Rows where it is false are not counted.
 
     Returns
     -------
@@ -157,15 +254,21 @@ def segment_count(segment_ids: Any, num_segments: int | None = None) -> Any:
     >>> sa.segment_count([0, 2, 0])
     array([2, 0, 1])
     """
-    ids = as_indices(segment_ids)
-    count = count_segments(ids, num_segments)
-    return ids.lengths if isinstance(ids, Segments) else apply(_plan_count, (count,), (ids,))[0]
+    ids, offsets, order, cover = unpack(segment_ids, num_segments)
+    if ids is None and where is None:
+        return segment_ids.lengths
+    return apply(_plan_count, (cover, ids is None), (offsets if ids is None else ids, order, where))[0]
 
 
-def _plan_count(defaults: Defaults, ids: Spec, num_segments: int) -> SegmentCount:
-    count_rows(ids)
-    result = Spec((num_segments,), defaults.integer)
-    return SegmentCount("segment_count", (result,), num_segments, grouped=False)
+def _plan_count(
+    defaults: Defaults, source: Spec, order: Spec | None, where: Spec | None, cover: Cover, grouped: bool
+) -> SegmentCount:
+    shape = (where or source).shape
+    rows = align("segment_count", shape, None if grouped else source, where, cover, 0)
+    if rows.after:
+        raise ValueError(f"where must have the shape of the ids, {rows.grouped}, not {shape}")
+    result = Spec((rows.num_segments,), defaults.integer)
+    return SegmentCount("segment_count", (result,), rows.num_segments, grouped, rows.partial)
 
 
 def _plan(
@@ -174,59 +277,45 @@ def _plan(
     ids: Spec | None,
     offsets: Spec | None,
     order: Spec | None,
-    name: str,
-    reduction: Reduction,
-    repeatable: bool,
-    num_segments: int,
+    where: Spec | None,
+    kind: Kind,
+    cover: Cover,
     axis: int,
     fill: Fill | None,
     dtype: DType | None,
-    ids_shape: Shape | None,
-    end: int | None,
-    partial: bool,
 ) -> SegmentReduce:
-    if ids is not None:
-        count_rows(ids)
-        ids_shape = ids.shape
-    before, grouped, after = _split_shape(data.shape, ids_shape, axis)
-    rows = within_limit(math.prod(grouped), "rows")
-    if end is not None and (end > rows or (end < rows and not partial)):
-        raise ValueError(BAD_COVER.format(function=name, value=end, bound=rows))
+    name, reduction, repeatable, correction = kind
+    rows = align(name, data.shape, ids, where, cover, axis)
     result = reduction.result_dtype(data.dtype, defaults) if dtype is None else dtype
+    if reduction.locates and (result.kind != "i" or np.iinfo(result).max < rows.fields[1] - 1):
+        raise TypeError(f"{name} needs a signed integer dtype that holds each row's position, not {result}")
+    operand = operand_dtype(name, reduction, data.dtype, result)
     return SegmentReduce(
         name,
-        (Spec((*before, num_segments, *after), result),),
+        (Spec(rows.reduced, result),),
+        *rows.fields,
+        reduction.accumulator(operand, result),
         reduction,
-        math.prod(before),
-        rows,
-        math.prod(after),
-        num_segments,
-        _operand_dtype(name, reduction, data.dtype, result),
-        result.type(reduction.empty(result)) if fill is None else fill.cast(result),
+        operand,
+        empty_value(reduction, fill, result),
         repeatable,
-        partial,
+        correction,
     )
 
 
-def _split_shape(shape: Shape, ids_shape: Shape | None, axis: int) -> tuple[Shape, Shape, Shape]:
-    """The axes of the data before, under and after the ids."""
-    rank = 1 if ids_shape is None else len(ids_shape)
-    # Ids of rank 0 cover no axis, so their segments may also come after the last one.
-    start = normalize_axis(axis, len(shape) + (rank == 0))
-    grouped = shape[start : start + rank]
-    if ids_shape is not None and grouped != ids_shape:
-        raise ValueError(f"segment ids of shape {ids_shape} do not match data of shape {shape} at axis {axis}")
-    return shape[:start], grouped, shape[start + rank :]
+def empty_value(reduction: Reduction, fill: Fill | None, result: DType) -> np.generic:
+    value: np.generic = result.type(reduction.empty(result)) if fill is None else fill.cast(result)
+    return value
 
 
-def _operand_dtype(name: str, reduction: Reduction, data: DType, result: DType) -> DType:
+def operand_dtype(name: str, reduction: Reduction, data: DType, result: DType) -> DType:
     if not reduction.linear and (data in COMPLEX_PARTS or result in COMPLEX_PARTS):
         raise TypeError(f"{name} does not take complex numbers; only sums and means do")
     if data in COMPLEX_PARTS:
         if result not in COMPLEX_PARTS:
             raise TypeError(f"{name}: dtype {result} would drop the imaginary part of {data} data")
         return data
-    if result in INTEGERS or result == BOOL:
+    if (result in INTEGERS or result == BOOL) and not reduction.locates:
         if reduction.fractional:
             raise TypeError(f"{name} needs a floating dtype, not {result}")
         # As in NumPy, each value is cast before it is reduced.

@@ -1,11 +1,12 @@
 """`Segments`: a grouping of rows, made once and used many times."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from .._libraries import apply, describe, host_value, largest
-from .._primitives import GroupIds, GroupRuns, SegmentCount
+from .._faults import raise_pending
+from .._libraries import apply, describe, host_value, largest, read_integer, unique
+from .._primitives import GroupIds, GroupRuns, SegmentCount, SegmentIds
 from .._types import INT32, Defaults, Shape, Spec
 from .arguments import as_indices, check_integers, choice, integer, within_limit
 
@@ -34,6 +35,8 @@ class Segments:
     #: The last offset, where the host knows it.
     _end: int | None = None
     _partial: bool = True
+    #: The key of each segment, in rising order, for a grouping made from keys. Otherwise None.
+    keys: Any = None
 
     @classmethod
     def from_ids(
@@ -83,6 +86,27 @@ class Segments:
         return cls._from_runs(lengths, True, bool(partial))
 
     @classmethod
+    def from_keys(cls, keys: Any) -> "Segments":
+        """Make a segment of each distinct key, in the order of the sorted `.keys`. This waits for the GPU.
+
+        Parameters
+        ----------
+        keys : array of integers
+            The key of each row, however large, and negative ones too.
+
+        Examples
+        --------
+        >>> import segarray as sa
+        >>> segments = sa.Segments.from_keys([10**12, -5, 10**12])
+        >>> segments.keys.tolist(), sa.segment_sum([1, 2, 4], segments).tolist()
+        ([-5, 1000000000000], [2, 5])
+        """
+        keys = as_indices(keys)
+        count_rows(describe(keys), "keys")
+        distinct, ids = unique(keys)
+        return replace(cls.from_ids(ids, distinct.shape[0]), keys=distinct)
+
+    @classmethod
     def _from_runs(cls, runs: Any, from_lengths: bool, partial: bool) -> "Segments":
         (offsets,) = apply(_plan_runs, (from_lengths, partial), (as_indices(runs),))
         count = offsets.shape[0] - 2
@@ -91,7 +115,7 @@ class Segments:
     @property
     def lengths(self) -> Any:
         """The number of rows in each segment."""
-        return apply(_plan_lengths, (), (self._offsets,))[0]
+        return apply(_plan_lengths, (), (self._offsets, None, None))[0]
 
     def __repr__(self) -> str:
         return f"Segments(num_segments={self.num_segments})"
@@ -112,8 +136,19 @@ def count_segments(ids: Any, num_segments: int | None) -> int:
     return within_limit(num_segments, "segments")
 
 
-def count_rows(ids: Spec) -> int:
-    check_integers(ids, "segment ids")
+def ids_of(segments: Segments) -> Any:
+    """The segment of each row, or -1. For offsets on a GPU, this waits to learn the number of rows."""
+    shape = segments._shape
+    if shape is None:
+        end = read_integer(segments._offsets, segments.num_segments)
+        # Invalid offsets hold anything, and their error is ready now.
+        raise_pending()
+        shape = (max(end, 0),)
+    return apply(_plan_row_ids, (shape,), (segments._offsets, segments._order))[0]
+
+
+def count_rows(ids: Spec, name: str = "segment ids") -> int:
+    check_integers(ids, name)
     return within_limit(math.prod(ids.shape), "rows")
 
 
@@ -133,6 +168,10 @@ def _plan_runs(defaults: Defaults, runs: Spec, from_lengths: bool, partial: bool
     return GroupRuns(f"Segments.from_{name}", (Spec((count + 2,), INT32),), count, from_lengths, partial)
 
 
-def _plan_lengths(defaults: Defaults, offsets: Spec) -> SegmentCount:
+def _plan_row_ids(defaults: Defaults, offsets: Spec, order: Spec | None, shape: Shape) -> SegmentIds:
+    return SegmentIds("segment_broadcast", (Spec(shape, INT32),), offsets.shape[0] - 2)
+
+
+def _plan_lengths(defaults: Defaults, offsets: Spec, order: None, where: None) -> SegmentCount:
     count = offsets.shape[0] - 2
     return SegmentCount("Segments.lengths", (Spec((count,), defaults.integer),), count, grouped=True)

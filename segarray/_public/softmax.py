@@ -6,9 +6,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._libraries import apply, library_of
 from .._primitives import Softmax
-from .._reductions import float_dtype
-from .._types import BOOL, FLOAT32, FLOAT64, FLOATS, Defaults, DType, Spec, at_least_float32
-from .arguments import as_number, check_broadcasts, check_real, integer
+from .._reductions import LOGSUMEXP, float_dtype, logarithm_dtype
+from .._types import FLOATS, Defaults, DType, Spec
+from .arguments import as_number, check_broadcasts, check_mask, check_real, integer
 
 Axis = int | tuple[int, ...] | None
 
@@ -154,8 +154,7 @@ def _plan(
         check_real(name, "scale", scale.dtype)
         check_broadcasts("scale", scale.shape, x.shape)
     if where is not None:
-        if where.dtype != BOOL:
-            raise TypeError(f"where must have dtype bool, not {where.dtype}")
+        check_mask(where)
         check_broadcasts("where", where.shape, x.shape)
     rank = len(x.shape)
     axes = tuple(range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank)))
@@ -163,11 +162,9 @@ def _plan(
     shape, result = x.shape, float_dtype(x.dtype, defaults)
     if form == "logsumexp":
         shape = tuple(1 if at in axes else size for at, size in enumerate(shape) if keepdims or at not in axes)
-        result = at_least_float32(result)
+        result = logarithm_dtype(x.dtype, defaults)
     if dtype is not None:
         if dtype not in FLOATS:
             raise TypeError(f"{name} needs a floating dtype, not {dtype}")
         result = dtype
-    # float32 would round wide integers before the row's maximum is taken off.
-    is_wide = result == FLOAT64 or (x.dtype != FLOAT32 and x.dtype.itemsize >= 4)
-    return Softmax(name, (Spec(shape, result),), form, axes, negates, FLOAT64 if is_wide else FLOAT32)
+    return Softmax(name, (Spec(shape, result),), form, axes, negates, LOGSUMEXP.accumulator(x.dtype, result))

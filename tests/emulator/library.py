@@ -44,6 +44,9 @@ class Array:
     def __setitem__(self, key: Any, value: Any) -> None:
         self.view[key] = value.view if isinstance(value, Array) else value
 
+    def __int__(self) -> int:
+        return int(self.view)
+
     def __repr__(self) -> str:
         return f"Array({self.view!r}, device={self.device})"
 
@@ -129,6 +132,10 @@ class Emulated(EagerGpuLibrary):
 
     def largest(self, x: Array) -> int:
         return int(x.view.max())
+
+    def unique(self, x: Array) -> tuple[Array, Array]:
+        values, places = np.unique(x.view, return_inverse=True)
+        return self.upload(values, x.device), self.upload(places.reshape(x.shape), x.device)
 
     def allocator(self, spec: Spec, device: int) -> Callable[[], Array]:
         return partial(_empty, *spec, device)
