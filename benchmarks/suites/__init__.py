@@ -1,5 +1,5 @@
 """The suites, by name."""
 
-from . import dense, segments
+from . import dense, fused, segments
 
-SUITES = {"segments": segments.SUITE, "dense": dense.SUITE}
+SUITES = {"segments": segments.SUITE, "dense": dense.SUITE, "fused": fused.SUITE}
