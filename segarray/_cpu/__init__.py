@@ -2,9 +2,20 @@
 
 from collections.abc import Callable
 
-from .._primitives import Affine, Gather, GroupIds, GroupRuns, Primitive, SegmentCount, SegmentReduce, Softmax, Take
+from .._primitives import (
+    Affine,
+    Gather,
+    GroupIds,
+    GroupRuns,
+    Primitive,
+    Scatter,
+    SegmentCount,
+    SegmentReduce,
+    Softmax,
+    Take,
+)
 from .._types import Spec
-from . import affine, group, lookup, pool, reduce, softmax
+from . import affine, group, lookup, pool, reduce, scatter, softmax
 
 _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     GroupIds: group.plan_ids,
@@ -14,6 +25,7 @@ _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     Softmax: softmax.plan,
     Take: lookup.plan,
     Gather: lookup.plan,
+    Scatter: scatter.plan,
     Affine: affine.plan,
 }
 

@@ -1,0 +1,234 @@
+"""Scatter, on arrays that count as `(outer, rows, inner)`.
+
+A tile is some columns of one plane. One thread joins all its values in order, in a table of totals, so the bits
+do not depend on the threads.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .._primitives import Scatter, SegmentReduce
+from .._reductions import MAX, MIN, PROD, SUM, Reduction
+from .._types import BOOL, COMPLEX_PARTS, FLOAT64, FLOATS, SIZE_LIMIT, UINT8, DType, Spec
+from . import pool, reduce
+from .compiler import Kernel, compile_kernel, inline
+from .convert import cast
+from .group import Array
+from .lookup import _plan_check
+from .strided import native, reader, shifted, writer
+from .vectors import Vector, add, load, maximum, minimum, multiply, operation, store
+
+_LANES = 16
+#: A tile is as wide as keeps its table in a core's own cache, but reads whole cache lines.
+_TABLE_BYTES, _FEWEST_COLUMNS = 1 << 19, 16
+_TASKS_PER_THREAD = 4
+#: With this many cells to a value, only the cells that indices name are visited.
+_SPARSE = 4
+#: With this many values to a cell, and in all, whole rows that share an index are reduced by segment first.
+_CROWDED, _MANY_VALUES = 4, 1 << 18
+
+
+@inline
+def _last(old: Any, new: Any) -> Any:
+    return new
+
+
+_COMBINE = {None: _last, SUM: add, PROD: multiply, MIN: minimum, MAX: maximum}
+
+
+@operation
+def _rounded(total: Vector, old: Vector) -> Any:
+    """`total` in the type of `old`. A NaN in `old` keeps its bits, which are the only ones that widening loses."""
+
+    def emit(context: Any, builder: Any, value: Any, before: Any) -> Any:
+        after = cast(builder, value, total.element, old.element)
+        if total.element == old.element:
+            return after
+        wide = cast(builder, before, old.element, total.element)
+        return builder.select(builder.fcmp_unordered("uno", wide, wide), before, after)
+
+    return old, emit
+
+
+@cache
+def _scatter_kernel(
+    reduction: Reduction | None,
+    part: DType,
+    parts: int,
+    total: DType,
+    value_part: DType,
+    index_dtype: DType,
+    one_column: bool,
+    sparse: bool,
+) -> Kernel:
+    """A cell is `parts` numbers. A `sparse` kernel finds `x` in the result already."""
+    combine, read, write = _COMBINE[reduction], reader("dense"), writer("dense")
+    kind, totals, stored = Vector(total, parts), Vector(total, _LANES), Vector(part, _LANES)
+    part_size, total_size = part.itemsize, total.itemsize
+    direct = sparse and total == part
+    # A sparse kernel walks its indices to widen their cells, to join the values, and to round.
+    first_step, end_step = (0, 3) if sparse and not direct else (1, 2)
+
+    def scatter(
+        tasks: Any,
+        x: Any,
+        values: Any,
+        indices: Any,
+        result: Any,
+        tables: Any,
+        found: Any,
+        value_plane: int,
+        value_row: int,
+        value_column: int,
+        index_plane: int,
+        index_row: int,
+        index_column: int,
+        rows: int,
+        bound: int,
+        inner: int,
+        width: int,
+        tiles: int,
+        shares: int,
+    ) -> None:
+        if one_column:
+            inner = width = 1
+        blocks = (inner + width - 1) // width
+        for task in tasks:
+            for tile in range(tiles * task // shares, tiles * (task + 1) // shares):
+                plane, first = tile // blocks, tile % blocks * width
+                columns = 1 if one_column else min(width, inner - first)
+                origin = (plane * bound * inner + first) * parts
+                table, pitch = (origin, inner) if direct else (task * bound * width * parts, width)
+                runs, length = (1, bound * inner * parts) if blocks == 1 else (bound, columns * parts)
+                if not sparse:
+                    for run in range(runs):
+                        for done in range(0, length, _LANES):
+                            cell, slot = origin + run * inner * parts + done, table + run * width * parts + done
+                            widened = read(totals, x, cell * part_size, 0, length - done)
+                            write(tables, slot * total_size, 0, length - done, widened)
+                for step in range(first_step, end_step):
+                    for row in range(rows):
+                        own_indices = shifted(indices, plane * index_plane + row * index_row + first * index_column)
+                        own_values = shifted(values, plane * value_plane + row * value_row + first * value_column)
+                        for column in range(columns):
+                            index: Any = np.int64(shifted(own_indices, column * index_column)[0])
+                            if np.uint64(index) >= np.uint64(bound):
+                                found[0] = 1
+                                continue
+                            slot = table + (index * pitch + column) * parts
+                            cell = origin + (index * inner + column) * parts
+                            if step == 0:
+                                store(tables, slot, load(kind, result, cell))
+                            elif step == 1:
+                                value = load(kind, shifted(own_values, column * value_column), 0)
+                                store(tables, slot, combine(load(kind, tables, slot), value))
+                            else:
+                                store(result, cell, load(kind, tables, slot))
+                if not sparse:
+                    for run in range(runs):
+                        for done in range(0, length, _LANES):
+                            cell, slot = origin + run * inner * parts + done, table + run * width * parts + done
+                            joined = read(totals, tables, slot * total_size, 0, length - done)
+                            old = read(stored, x, cell * part_size, 0, length - done)
+                            write(result, cell * part_size, 0, length - done, _rounded(joined, old))
+
+    variant = reduction and reduction.name, parts, one_column, sparse
+    arrays = {"x": part, "values": value_part, "indices": index_dtype, "result": part, "tables": total}
+    return compile_kernel(scatter, variant, **arrays, found=UINT8)
+
+
+def plan(primitive: Scatter, x: Spec, values: Spec | None, indices: Spec) -> Callable[..., None]:
+    axis, dtype, reduction = primitive.axis, x.dtype, primitive.reduction
+    rows, bound = indices.shape[axis], x.shape[axis]
+    reached = Spec((*indices.shape[:axis], bound, *indices.shape[axis + 1 :]), dtype)
+    if reached != x:
+        return _plan_corner(plan(replace(primitive, results=(reached,)), reached, values, indices), reached)
+    check = _plan_check(primitive.function, indices, 0, bound) if primitive.strict else lambda indices: None
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    if not outer * inner * bound:
+        return lambda x, values, indices, result: check(native(indices))
+
+    if dtype == BOOL and reduction in (SUM, PROD):
+        reduction = MAX if reduction is SUM else MIN
+    if reduction is None:
+        part = total = np.dtype(f"u{min(dtype.itemsize, 8)}")
+    else:
+        part = COMPLEX_PARTS.get(dtype, dtype)
+        total = part if part not in FLOATS else reduction.total(reduction.accumulator(part, part))
+    parts, sparse = dtype.itemsize // part.itemsize, _SPARSE * rows <= bound
+    column_bytes = bound * parts * total.itemsize
+    work = outer * inner * (2 * bound * dtype.itemsize * (not sparse) + 16 * rows)
+
+    def join(x: Array, values: Array, value_part: DType, indices: Array, result: Array) -> bool:
+        """Whether an index was out of range."""
+        threads = pool.threads_for(work)
+        width = min(inner, max(min(_TABLE_BYTES // column_bytes, -(-inner * outer // threads)), _FEWEST_COLUMNS))
+        tiles = outer * -(-inner // width)
+        shares, found = min(tiles, _TASKS_PER_THREAD * threads), np.zeros(1, UINT8)
+        if sparse or not (x.flags.c_contiguous and x.dtype.isnative):
+            result[...] = x
+            x = result
+        tables = result if sparse and total == part else np.empty(shares * width * column_bytes, UINT8)
+        kernel = _scatter_kernel(reduction, part, parts, total, value_part, indices.dtype, inner == 1, sparse)
+        sizes = *values.strides, *indices.strides, values.shape[1], bound, inner, width, tiles, shares
+        pool.run(kernel, range(shares), work, x, values, indices, result, tables, found, *sizes)
+        return bool(found.item())
+
+    @cache
+    def by_segment(index_dtype: DType) -> Callable[..., None]:
+        assert reduction is not None
+        # Adding -0.0 changes no number, not even -0.0.
+        fill = total.type(-0.0 if reduction is SUM and total == FLOAT64 else reduction.empty(total))
+        segments = SegmentReduce(
+            function=primitive.function,
+            results=(Spec((1, bound, inner), total),),
+            outer=1,
+            rows=rows,
+            inner=inner,
+            num_segments=bound,
+            partial=False,
+            masks_cells=False,
+            accumulator=reduction.accumulator(dtype, total),
+            reduction=reduction,
+            operand=dtype,
+            fill=fill,
+        )
+        return reduce.plan(segments, Spec((1, rows, inner), dtype), Spec((rows,), index_dtype), None, None, None)
+
+    crowded = _CROWDED * bound <= rows <= SIZE_LIMIT and rows * inner >= _MANY_VALUES
+    crowded &= reduction is not None and outer == parts == 1
+
+    def scatter(x: Array, values: Array | None, indices: Array, result: Array) -> None:
+        values = np.asarray(primitive.constant if values is None else values, dtype)
+        if values.shape != indices.shape:
+            values = np.broadcast_to(values, indices.shape)
+        indices = native(indices)
+        values, planes = values.reshape(outer, rows, inner), indices.reshape(outer, rows, inner)
+        if crowded and (inner == 1 or planes.strides[2] == 0) and values.flags.c_contiguous:
+            ids, totals = planes[0, :, 0], np.empty((1, bound, inner), total)
+            if primitive.strict:
+                _plan_check(primitive.function, Spec(ids.shape, ids.dtype), 0, bound)(ids)
+            by_segment(ids.dtype)(values, ids, None, None, None, totals)
+            join(x, totals, total, np.broadcast_to(np.arange(bound)[:, None], totals.shape), result)
+        elif join(x, values, part, planes, result):
+            check(indices)
+
+    return scatter
+
+
+def _plan_corner(scatter: Callable[..., None], reached: Spec) -> Callable[..., None]:
+    """For indices that are smaller than `x` off the axis."""
+    corner = tuple(map(slice, reached.shape))
+
+    def scatter_corner(x: Array, values: Array | None, indices: Array, result: Array) -> None:
+        changed = np.empty(*reached)
+        scatter(x[corner], values, indices, changed)
+        result[...] = x
+        result[corner] = changed
+
+    return scatter_corner
