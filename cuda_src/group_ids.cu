@@ -23,12 +23,16 @@ struct Arguments {
   Fault bad_id;
 };
 
-template <class T, int N, class Convert> void read_items(u32 (&items)[N], const T* from, int count, Convert to_item) {
+// Rows from `stop` on repeat the last, so that all the loads go out before any is waited for.
+template <class T, int N, class Convert> void read_items(u32 (&items)[N], const T* from, u32 first, u32 stop, Convert to_item) {
   T loaded[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) loaded[i] = i < count ? from[32 * i] : T(0);
+  for (int i = 0; i < N; ++i) loaded[i] = from[lesser(first + 32 * i, stop - 1)];
+  // The block's next rows, while it works on these.
+  const u32 ahead = first - lane_index() + N * (THREADS + lane_index());
+  if (ahead < stop) prefetch(from + ahead);
 #pragma unroll
-  for (int i = 0; i < N; ++i) items[i] = i < count ? to_item(loaded[i]) : 0;
+  for (int i = 0; i < N; ++i) items[i] = to_item(loaded[i]);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Arguments a) {
@@ -36,9 +40,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Argumen
   // Dropped rows get the key after the last segment's.
   const auto key_of = [&](Id id) {
     if (COARSE) id >>= a.coarseness;
-    if (in_range(id, segments)) return u32(id);
-    if (STRICT) a.bad_id.report(id);
-    return segments;
+    if (STRICT && !in_range(id, segments)) a.bad_id.report(id);
+    return in_range(id, segments) ? u32(id) : segments;
   };
   const auto same = [](u32 item) { return item; };
 
@@ -58,12 +61,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Argumen
     u32* keys_out = pass % 2 ? a.keys[1] : a.keys[0];
     u32* payloads_out = (a.passes - pass) % 2 ? a.order : a.spare_order;
     SortPass{rows, u32(pass * a.digit_bits), u32(a.digit_bits), a.counts, keys_out, payloads_out}.run(
-        [&](auto& items, u32 first, int count) {
-          if (keys) read_items(items, keys + first, count, same);
-          else read_items(items, a.ids + first, count, key_of);
+        [&](auto& items, u32 first, u32 stop) {
+          if (keys) read_items(items, keys, first, stop, same);
+          else read_items(items, a.ids, first, stop, key_of);
         },
-        [&](auto& items, u32 first, int count) {
-          if (payloads) return read_items(items, payloads + first, count, same);
+        [&](auto& items, u32 first, u32 stop) {
+          if (payloads) return read_items(items, payloads, first, stop, same);
 #pragma unroll
           for (int i = 0; i < SORT_ITEMS; ++i) items[i] = first + 32 * i;
         });

@@ -6,16 +6,18 @@
 using Run = RUN;
 
 struct Arguments {
+  // If null, every segment has `length` rows.
   const Run* runs;
   u32* offsets;
   u64* block_sums;
   u32* votes;
-  i64 segments, partial;
+  i64 segments, partial, length;
   Fault bad_entry;
 };
 
 // Negative and huge entries all become SIZE_LIMIT + 1.
 inline u64 entry_at(const Arguments& a, u32 i) {
+  if (!FROM_LENGTHS && !a.runs) return i * a.length;
   const Run run = load(a.runs + i);
   return in_range(run, SIZE_LIMIT + 1) ? u64(run) : SIZE_LIMIT + 1;
 }

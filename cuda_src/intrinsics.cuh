@@ -50,6 +50,8 @@ inline float fast_exp2(float x) {
   return x;
 }
 
+inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Makes the compiler unpack `word` again, where it would keep the unpacked values and run out of registers.
 inline void forget(unsigned& word) { asm volatile("" : "+r"(word)); }
 

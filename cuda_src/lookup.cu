@@ -11,6 +11,8 @@ struct Arguments {
   const Cell* x;
   const Id* indices;
   Cell* result;
+  // With KEEPS, where a skipped cell comes from. It is laid out as the result is, and may be the result.
+  const Cell* kept;
   i64 size, bound, stride;
   // What a cell with a bad index gets, repeated.
   u64 fill[2];
@@ -46,11 +48,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) lookup(const Arguments a) 
     using Position = Either<sizeof(Id) == 8 || sizeof(Offset) == 8, u64, u32>;
     const Position position = Position(ids[i]) + (WRAPS && ids[i] < Id(0) ? Position(a.bound) : 0);
     found[i] = position < Position(a.bound);
-    cells[i] = found[i] ? __ldg(a.x + (sources[i] + Offset(position) * Offset(a.stride))) : from_bits<Cell>(a.fill);
+    cells[i] = found[i] ? __ldg(a.x + (sources[i] + Offset(position) * Offset(a.stride))) : KEEPS ? a.kept[targets[i]] : from_bits<Cell>(a.fill);
   }
 #pragma unroll
   for (int i = 0; i < CELLS; ++i) {
-    if (first + i * THREADS < size && (found[i] || !KEEPS)) a.result[targets[i]] = cells[i];
+    if (first + i * THREADS < size) __stcs(a.result + targets[i], cells[i]);
     if (STRICT && !found[i]) a.bad_index.report(ids[i]);
   }
 }

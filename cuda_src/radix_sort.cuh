@@ -18,7 +18,7 @@ struct SortPass {
   u32 digit_of(u32 key) const { return key >> shift & (digits() - 1); }
   u32* totals() const { return counts + digits() * gridDim.x; }
 
-  // `read_keys(keys, rows, count)` and `read_payloads` fill the first `count` items from those rows.
+  // `read_keys(keys, first, stop)` and `read_payloads` fill a thread's items, of which those from `stop` on are junk.
   template <class ReadKeys, class ReadPayloads> void run(ReadKeys read_keys, ReadPayloads read_payloads) const {
     __shared__ u32 by_digit[MOST_DIGITS];
     count_digits(by_digit, read_keys);
@@ -42,7 +42,7 @@ struct SortPass {
       u32 keys[2 * SORT_ITEMS];
       const u32 first = first_item(tile) + warp_index() * 32 * SORT_ITEMS;
       const int items = items_before(share.end, first);
-      read_keys(keys, first, items);
+      read_keys(keys, first, share.end);
 #pragma unroll
       for (int i = 0; i < 2 * SORT_ITEMS; ++i)
         if (i < items) atomicAdd(histogram + digit_of(keys[i]), 1u);
@@ -86,8 +86,8 @@ struct SortPass {
     for (u32 tile = share.begin; tile < share.end; tile += SORT_TILE) {
       const int items = items_before(share.end, first_item(tile));
       u32 keys[SORT_ITEMS], payloads[SORT_ITEMS], peers[SORT_ITEMS], places[SORT_ITEMS];
-      read_keys(keys, first_item(tile), items);
-      read_payloads(payloads, first_item(tile), items);
+      read_keys(keys, first_item(tile), share.end);
+      read_payloads(payloads, first_item(tile), share.end);
       for (u32 digit = lane; digit < digits(); digit += 32) own_counts[digit] = 0;
 #pragma unroll
       for (int i = 0; i < SORT_ITEMS; ++i) {
@@ -96,11 +96,11 @@ struct SortPass {
         peers[i] = ALL_LANES;
       }
 #pragma unroll 1
-      for (u32 bit = 1u << shift, left = bits; left; bit *= 2, --left) {
+      for (u32 bit = shift; bit < lesser(shift + bits, 32u); ++bit) {
 #pragma unroll
         for (int i = 0; i < SORT_ITEMS; ++i) {
-          const u32 set = ballot(keys[i] & bit);
-          peers[i] &= keys[i] & bit ? set : ~set;
+          const i32 own = i32(keys[i] << (31 - bit)) >> 31;
+          peers[i] &= ~(ballot(own < 0) ^ own);
         }
       }
 #pragma unroll

@@ -23,6 +23,8 @@ struct Arguments {
   const Value* data;
   i64 outer_stride, row_stride, column_stride;
   const Id* ids;
+  // With MASKED, whether each row is kept.
+  const u8* mask;
   Cell* cells;
   Result* result;
   i64 outer, rows, width, segments, row_slices;
@@ -89,10 +91,12 @@ inline void accumulate(const Arguments& a, const Table& table) {
 
     Id ids[BATCH];
     Value values[BATCH];
+    u8 marks[BATCH];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       const bool present = active && row + i * TEAMS < rows;
       ids[i] = present ? stream(a.ids + row + i * TEAMS) : Id(0);
+      marks[i] = MASKED && present ? stream(a.mask + row + i * TEAMS) : 1;
       values[i] = present && reads ? stream(data + i * TEAMS * a.row_stride) : convert<Value>(1.f);
     }
 
@@ -100,7 +104,7 @@ inline void accumulate(const Arguments& a, const Table& table) {
     Cell cells[BATCH];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
-      const bool kept = active && row + i * TEAMS < rows && in_range(ids[i], a.segments);
+      const bool kept = active && row + i * TEAMS < rows && marks[i] && in_range(ids[i], a.segments);
       keys[i] = kept ? slice * u32(a.segments) + u32(ids[i]) : NO_KEY;
       cells[i] = Code::encode(convert<ACCUMULATOR>(values[i]));
       // With a copy for each team, no two lanes meet.
@@ -140,7 +144,7 @@ inline void write_results(const Arguments& a) {
     const i64 last_key = i64((batch + 1) * row_slices - 1) * segments + segment;
     const Cell count = COUNTED ? a.cells[last_key * PITCH + a.width % LANES] : cell;
     a.result[(batch * a.segments + segment) * a.width + column] =
-        count.value == Cell::identity().value ? a.fill.at<Result>(column) : convert<Result>(Code::decode(cell.finish(COUNTED ? u32(count.value) : 1)));
+        count.value == Cell::identity().value ? a.fill.at<Result>(column) : convert<Result>(Code::decode(cell.finish({COUNTED ? u32(count.value) : 1})));
   }
 }
 

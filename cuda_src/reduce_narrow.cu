@@ -1,11 +1,9 @@
-// Reduction by offsets, for rows of a few elements. A warp walks a tile, a chunk of rows at a time.
+// Plain reductions by offsets, for rows of a few elements. A warp walks a tile, a chunk of rows at a time.
 // A cooperative launch.
 //
 // The chunk passes through shared memory, so that loads are wide and each team of WIDTH lanes still
 // gets RUN rows in a row. Segment ends are marked in a bit mask, so no lane branches on them.
 #include "repair.cuh"
-
-using Value = VALUE;
 
 constexpr int TEAMS = 32 / WIDTH;
 // One less than a power of two, so that the teams' runs start in different banks.
@@ -27,7 +25,7 @@ struct Stage {
   void mark(u32 row) { atomicOr(marks + row / RUN, 1u << row % RUN); }
 };
 
-struct Source {
+struct Reader {
   const Value* data;
   const u32* order;
   i64 rows, row_stride, column_stride;
@@ -82,9 +80,9 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit) {
   const u32 index = unit - batch * a.tiles;
   const Tile tile(a, cover, index, batch == 0 && lane == 0);
 
-  Source source{static_cast<const Value*>(a.data) + batch * a.outer_stride, nullptr, a.rows, a.row_stride, a.column_stride};
+  Reader source{a.data + batch * a.outer_stride, nullptr, a.rows, a.row_stride, a.column_stride};
   if (cover.state == PERMUTED) {
-    if (a.sorted_data) source = {static_cast<const Value*>(a.sorted_data), nullptr, a.rows, WIDTH, 1};
+    if (a.sorted_data) source = {a.sorted_data, nullptr, a.rows, WIDTH, 1};
     else source.order = a.order;
   }
   Result* result = a.result + batch * a.segments * WIDTH;
@@ -126,7 +124,7 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit) {
     State run = State::identity();
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
-      run = run + state_of(values[i]);
+      run = run + State{convert<ACCUMULATOR>(values[i])};
       if (marks >> i & 1) own[i * WIDTH] = run, run = State::identity();
     }
 
@@ -147,7 +145,7 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit) {
       const u32 begin = load(a.offsets + which), end = load(a.offsets + which + 1);
       const State state = end > row ? stage.states[(end - row - 1) * WIDTH + at] : State::identity();
       if (tile.span && which == tile.first.segment) a.heads[unit * WIDTH + at] = state;
-      else store_results<State, 1>(a, result + i64(which) * WIDTH + at, {state}, end - begin, at);
+      else store_results<State, 1>(a, cover, result + i64(which) * WIDTH + at, {state}, end - begin, at);
     }
     segment += finished, row += count;
     const bool open = count && load(a.offsets + segment) < row;
@@ -160,9 +158,9 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) reduce_narrow(const Arguments a) {
   const Cover cover(a);
-  if (!cover.fits(a)) return refuse(a, cover);
+  if (!cover.fits(a)) return refuse(a, cover, a.segments);
   u32 spans = 0;
 #pragma unroll 1
   for (i64 unit = warp_in_grid(); unit < a.outer * a.tiles; unit += warps_in_grid()) spans |= walk(a, cover, unit);
-  repair<1>(a, spans);
+  repair<1>(a, cover, spans);
 }

@@ -2,6 +2,28 @@
 #pragma once
 #include "types.cuh"
 
+// What a state does not know of its segment.
+struct Ending {
+  u32 count;
+  f64 correction;
+  // Turns a position into a row, unless it is null.
+  const u32* order;
+};
+
+// A plain state is one number, and one row's state is its value. The others have a function `of`.
+template <class S> constexpr bool is_plain = true;
+
+// The state of a short run of rows. `each(visit)` calls `visit(value, position)` for them in order.
+template <class S, class Each> S state_of(Each each) {
+  if constexpr (is_plain<S>) {
+    S state = S::identity();
+    each([&](auto value, u32) { state = state + S{value}; });
+    return state;
+  } else {
+    return S::of(each);
+  }
+}
+
 template <class A> struct Sum {
   A value;
   static constexpr bool selects = false;
@@ -11,7 +33,7 @@ template <class A> struct Sum {
     if constexpr (is_float<A>) return {value + other.value};
     else return {A(u64(value) + u64(other.value))};
   }
-  A finish(u32) const { return value; }
+  A finish(const Ending&) const { return value; }
 };
 
 template <class A> struct Mean {
@@ -19,7 +41,7 @@ template <class A> struct Mean {
   static constexpr bool selects = false;
   static Mean identity() { return {A(0)}; }
   Mean operator+(Mean other) const { return {value + other.value}; }
-  A finish(u32 count) const { return value / A(count); }
+  A finish(const Ending& ending) const { return value / A(ending.count); }
 };
 
 template <class A> struct Prod {
@@ -29,7 +51,7 @@ template <class A> struct Prod {
     if constexpr (is_float<A>) return {value * other.value};
     else return {A(u64(value) * u64(other.value))};
   }
-  A finish(u32) const { return value; }
+  A finish(const Ending&) const { return value; }
 };
 
 template <class A> struct Min {
@@ -40,7 +62,7 @@ template <class A> struct Min {
     if constexpr (is_same<A, f32>) return {min_or_nan(value, other.value)};
     else return value < other.value || value != value ? *this : other;
   }
-  A finish(u32) const { return value; }
+  A finish(const Ending&) const { return value; }
 };
 
 template <class A> struct Max {
@@ -51,7 +73,7 @@ template <class A> struct Max {
     if constexpr (is_same<A, f32>) return {max_or_nan(value, other.value)};
     else return value > other.value || value != value ? *this : other;
   }
-  A finish(u32) const { return value; }
+  A finish(const Ending&) const { return value; }
 };
 
 // The result of an empty segment. Complex results run as two real columns, with a part each.

@@ -25,6 +25,14 @@ template <class C> struct Exponents {
   static C finite(C peak) { return lesser(peak, largest()); }
   static Exponents identity() { return {-largest(), 0}; }
 
+  template <class Each> static Exponents of(Each each) {
+    Exponents all = identity();
+    each([&](C logit, u32) { all.peak = max_of(all.peak, logit); });
+    all.peak = finite(all.peak);
+    each([&](C logit, u32) { all.sum += exponential(logit - all.peak); });
+    return all;
+  }
+
   C sum_below(C higher_peak) const { return sum * exponential(peak - higher_peak); }
 
   Exponents operator+(Exponents other) const {
@@ -33,7 +41,11 @@ template <class C> struct Exponents {
   }
 
   C logsumexp() const { return peak + logarithm(sum); }
+  C finish(const Ending&) const { return logsumexp(); }
 };
+
+template <class C> constexpr bool is_plain<Exponents<C>> = false;
+template <class C> using Logsumexp = Exponents<C>;
 
 // Turns a logit into its result, given its whole row.
 template <Form KIND, class C> struct Normalizer {

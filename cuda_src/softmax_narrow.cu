@@ -46,17 +46,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Argum
     Value values[WIDTH];
     fetch(values, inputs + row * WIDTH);
     Compute logits[WIDTH];
-    auto all = Exponents<Compute>::identity();
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i) {
       logits[i] = convert<Compute>(values[i]);
       if (SCALED) logits[i] = rounded_product(logits[i], Compute(a.scale));
       if (NEGATES) logits[i] = -logits[i];
-      all.peak = max_of(all.peak, logits[i]);
     }
-    all.peak = all.finite(all.peak);
+    const auto all = Exponents<Compute>::of([&](auto visit) {
 #pragma unroll
-    for (Compute logit : logits) all.sum += exponential(logit - all.peak);
+      for (int i = 0; i < WIDTH; ++i) visit(logits[i], i);
+    });
 
     if constexpr (FORM == LOGSUMEXP) {
       a.result[first + row] = convert<Result>(all.logsumexp());

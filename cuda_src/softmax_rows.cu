@@ -46,7 +46,8 @@ template <int N> struct Cells {
   }
 
   void load(const Arguments& a, const Place& place) {
-    x = x.load(a.x + place.offsets[X]);
+    const Value* from = a.x + place.offsets[X];
+    x = FORM == LOGSUMEXP && !ACROSS && sizeof(x) == 16 ? x.stream(from) : x.load(from);
     load_modifiers(a, place);
   }
 

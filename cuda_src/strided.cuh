@@ -1,6 +1,6 @@
 // Arrays of any strides. segarray/_cuda/strided.py writes these fields.
 #pragma once
-#include "types.cuh"
+#include "elements.cuh"
 
 // Counts and offsets in elements: i32 where all of them fit, since that halves the index arithmetic.
 using Offset = OFFSET;
@@ -27,21 +27,4 @@ template <int AXES, int N> struct Axes {
       flat = rest;
     }
   }
-};
-
-// How an input varies along the elements of a pack.
-enum Kind { ABSENT, NUMBER, UNIFORM, VARYING };
-
-// N neighbouring elements of an input. `word` is its address, or the bits of a NUMBER.
-template <class T, Kind KIND, int N> struct Elements {
-  static constexpr int HELD = KIND == VARYING ? N : 1;
-  Pack<T, HELD> pack;
-
-  static Elements load(u64 word, Offset offset) {
-    if constexpr (KIND == ABSENT) return {};
-    else if constexpr (KIND == NUMBER) return from_bits<Elements>(word);
-    else return {Pack<T, HELD>::load(reinterpret_cast<const T*>(word) + offset)};
-  }
-
-  T operator[](int i) const { return pack[i % HELD]; }
 };

@@ -7,32 +7,49 @@
 #include "collectives.cuh"
 #include "fault.cuh"
 #include "grouping.cuh"
-#include "reductions.cuh"
+#include "statistics.cuh"
 
-using State = REDUCTION<ACCUMULATOR>;
+template <class A> using StateIn = Either<COUNTED, Counted<REDUCTION<A>>, REDUCTION<A>>;
+using State = StateIn<ACCUMULATOR>;
+using Value = VALUE;
 using Result = RESULT;
 
 // The segment that ends in a tile but began `span` tiles earlier. If there is none, `span` is 0.
 struct alignas(16) Split { u32 segment, span, count; };
 
+// Of a tile whose rows are needed again: those of its head and of its tail, and the tile where the tail ends.
+struct Edges { u32 head_begin, head_end, tail_begin, tail_end, tail_tile; };
+
+// A mask or weights. `repeat` neighbouring columns share an entry.
+struct Modifier {
+  u64 address;
+  i64 outer_stride, row_stride, repeat;
+};
+
 struct Arguments {
-  const void* data;
+  const Value* data;
   i64 outer_stride, row_stride, column_stride;
+  Modifier mask, weights;
+  // With GATHERS, each row is the data's row at this index, which should be below `bound`.
+  const INDEX* indices;
+  i64 bound;
   const u32* offsets;
   const u32* order;
   // Set when the sort moved the data itself, and so left no order.
-  const void* sorted_data;
+  const Value* sorted_data;
   Result* result;
   // [outer][tiles][width], and [outer][nodes][width] with the tiles' own tails first.
   State* heads;
   State* tails;
   Split* splits;
+  Edges* edges;
   u32* votes;
   i64 outer, rows, width, segments, tiles, nodes, tile_steps, partial;
-  // For the wide kernel: a row is cut in slices, each for a team of lanes within one warp.
-  i64 slices, team_lanes;
+  // A row is cut in slices. In the wide kernel each has a team of lanes, and they may take turns over the whole grid.
+  i64 slices, team_lanes, slice_by_slice;
   Fill fill;
-  Fault bad_cover, bad_grouping;
+  f64 correction;
+  Fault bad_cover, bad_grouping, bad_index;
 };
 
 struct Cover {
@@ -41,6 +58,7 @@ struct Cover {
   explicit Cover(const Arguments& a)
       : begin(load(a.offsets)), end(load(a.offsets + a.segments)), state(load(a.offsets + a.segments + 1)) {}
 
+  const u32* order(const Arguments& a) const { return state == PERMUTED ? a.order : nullptr; }
   bool fits(const Arguments& a) const { return state != INVALID && (a.partial ? end <= a.rows : end == a.rows); }
 };
 
@@ -52,6 +70,8 @@ struct Tile {
   // How many tiles back the first segment began, if it ends in this one. Then the tile has a head.
   u32 span;
   const u32* offsets;
+
+  Tile() = default;
 
   Tile(const Arguments& a, const Cover& cover, u32 index, bool records_split) : offsets(a.offsets) {
     const u32 rows = a.rows, segments = a.segments;
@@ -86,20 +106,28 @@ struct Tile {
   u32 end_of(u32 segment) const { return segment < last.segment ? load(offsets + segment + 1) : ~0u; }
 };
 
-template <class Value> State state_of(Value value) { return {convert<ACCUMULATOR>(value)}; }
+template <class S> Result result_of(const S& state, const Ending& ending, Result fill) {
+  return ending.count ? convert<Result>(state.finish(ending)) : fill;
+}
+
+template <class S> Result result_of(const Counted<S>& counted, Ending ending, Result fill) {
+  ending.count = counted.count;
+  return counted.count & counted.SPOILED ? nan_or_zero<Result>() : result_of(counted.state, ending, fill);
+}
 
 // With N above 1, `column` is even.
-template <class S, int N> void store_results(const Arguments& a, Result* to, const S (&states)[N], u32 count, i64 column) {
+template <class S, int N>
+void store_results(const Arguments& a, const Cover& cover, Result* to, const S (&states)[N], u32 count, i64 column) {
   Result results[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) results[i] = count ? convert<Result>(states[i].finish(count)) : a.fill.at<Result>(N > 1 ? i : column);
+  for (int i = 0; i < N; ++i) results[i] = result_of(states[i], {count, a.correction, cover.order(a)}, a.fill.at<Result>(N > 1 ? i : column));
   store(to, results);
 }
 
 // Offsets that do not fit the data leave no cell with a right value.
-inline void refuse(const Arguments& a, const Cover& cover) {
+inline void refuse(const Arguments& a, const Cover& cover, i64 result_rows) {
   if (thread_in_grid() == 0) (cover.state == INVALID ? a.bad_grouping : a.bad_cover).report(cover.end);
 #pragma unroll 1
-  for (i64 cell = thread_in_grid(); cell < a.outer * a.segments * a.width; cell += threads_in_grid())
+  for (i64 cell = thread_in_grid(); cell < a.outer * result_rows * a.width; cell += threads_in_grid())
     a.result[cell] = nan_or_zero<Result>();
 }

@@ -9,7 +9,7 @@ from .program import Operand, Program, divide_up
 
 _THREADS = 256
 #: What each thread has in flight.
-_THREAD_BYTES = 32
+_THREAD_BYTES = 16
 _MOST_PACKS = 8
 
 

@@ -48,9 +48,7 @@ def _floor_power_of_two(count: int) -> int:
 
 def cells_of(rows: Rows) -> Cells:
     reduction, dtype = rows.reduction, rows.reduction.total(rows.accumulator)
-    if rows.data is None:
-        dtype = INT32
-    elif reduction.selects and dtype in FLOATS:
+    if reduction.selects and dtype in FLOATS:
         dtype = INT32 if dtype.itemsize == 4 else INT64
     # Without a count, a cell that still holds the identity is taken for empty.
     default_fill = bits_of(rows.result.type(reduction.empty(rows.result)))
@@ -69,7 +67,8 @@ def cells_of(rows: Rows) -> Cells:
 
 
 def suit(rows: Rows, cache_bytes: int) -> bool:
-    if rows.reduction not in (SUM, MEAN, MIN, MAX):
+    masks_cells = rows.mask and (rows.mask.row_stride > 1 or (rows.mask.outer_stride and rows.outer > 1))
+    if rows.reduction not in (SUM, MEAN, MIN, MAX) or masks_cells:
         return False
     cells = cells_of(rows)
     scratch_limit = 24 * rows.rows + 8 * rows.outer * rows.segments * rows.width + (2 << 20)
@@ -118,12 +117,14 @@ def reduce(program: Program, rows: Rows, ids: Operand) -> None:
         LANES=cells.lanes,
         PITCH=cells.pitch,
         COUNTED=cells.counted,
+        MASKED=bool(rows.mask),
     )
     threads = max(32 * _items(rows, cells), cells.keys * cells.lanes // 4, 1)
     program.launch(
         kernel,
         min(divide_up(threads, _THREADS), kernel.resident_blocks),
-        *(rows.data, *rows.strides, ids.pointer, program.scratch(cells.size), program.results[0].pointer),
+        *(rows.data, *rows.strides, ids.pointer, rows.mask and rows.mask.operand.pointer),
+        *(program.scratch(cells.size), rows.target),
         *(rows.outer, rows.rows, rows.width, rows.segments, cells.row_slices),
         *(table.slots, table.copies, table.hash_shift, *rows.fill),
         cooperative=True,

@@ -1,7 +1,7 @@
-"""Making a grouping from ids, offsets or lengths."""
+"""Making a grouping from ids, offsets or lengths, and reading those back from one."""
 
-from .._primitives import BAD_ID, BAD_LENGTH, BAD_OFFSET, GroupIds, GroupRuns
-from .._types import UINT64
+from .._primitives import BAD_GROUPING, BAD_ID, BAD_LENGTH, BAD_OFFSET, GroupIds, GroupRuns, SegmentCount, SegmentIds
+from .._types import INT32, UINT64
 from .device import Kernel
 from .program import Operand, Pointer, Program, divide_up
 
@@ -58,15 +58,51 @@ def plan_ids(program: Program, primitive: GroupIds, ids: Operand) -> None:
     group_ids(program, ids, primitive.num_segments, offsets.pointer, order.pointer, primitive.strict)
 
 
-def plan_runs(program: Program, primitive: GroupRuns, runs: Operand) -> None:
-    runs = program.dense(runs)
-    kernel = program.kernel("group_runs", _THREADS, RUN=runs.layout.dtype, FROM_LENGTHS=primitive.from_lengths)
-    blocks = _blocks(kernel, primitive.num_segments)
+def _group_runs(
+    program: Program,
+    runs: Operand | None,
+    offsets: Pointer,
+    segments: int,
+    from_lengths: bool,
+    partial: bool,
+    length: int = 0,
+) -> None:
+    kernel = program.kernel("group_runs", _THREADS, RUN=runs.layout.dtype if runs else INT32, FROM_LENGTHS=from_lengths)
+    blocks = _blocks(kernel, segments)
     program.launch(
         kernel,
         blocks,
-        *(runs.pointer, program.results[0].pointer, program.scratch(8 * blocks), program.scratch(4 * blocks)),
-        *(primitive.num_segments, primitive.partial),
-        *program.fault(ValueError, BAD_LENGTH if primitive.from_lengths else BAD_OFFSET),
+        *(runs and runs.pointer, offsets, program.scratch(8 * blocks), program.scratch(4 * blocks)),
+        *(segments, partial, length),
+        *program.fault(ValueError, BAD_LENGTH if from_lengths else BAD_OFFSET),
         cooperative=True,
+    )
+
+
+def plan_runs(program: Program, primitive: GroupRuns, runs: Operand) -> None:
+    options = primitive.num_segments, primitive.from_lengths, primitive.partial
+    _group_runs(program, program.dense(runs), program.results[0].pointer, *options)
+
+
+def group_evenly(program: Program, segments: int, length: int) -> Operand:
+    offsets = program.temporary((segments + 2,), INT32)
+    _group_runs(program, None, offsets.pointer, segments, False, False, length)
+    return offsets
+
+
+def plan_lengths(program: Program, primitive: SegmentCount, offsets: Operand) -> None:
+    (lengths, layout), segments = program.results[0], primitive.num_segments
+    if segments:
+        kernel = program.kernel("segment_lengths", _THREADS, RESULT=layout.dtype)
+        arguments = offsets.pointer, lengths, segments, *program.fault(ValueError, BAD_GROUPING)
+        program.launch(kernel, divide_up(segments, _THREADS), *arguments)
+
+
+def plan_row_ids(program: Program, primitive: SegmentIds, offsets: Operand, order: Operand | None) -> None:
+    ids, layout = program.results[0]
+    program.launch(
+        program.kernel("segment_ids", _THREADS),
+        divide_up(layout.size, _THREADS),
+        *(offsets.pointer, order and order.pointer, ids, layout.size, primitive.num_segments),
+        *program.fault(ValueError, BAD_GROUPING),
     )

@@ -1,20 +1,19 @@
 """Planning `lookup.cu`, for take and gather."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .._primitives import BAD_INDEX, Gather, Lookup, Take
-from .._types import COMPLEX_PARTS, FLOATS, SIZE_LIMIT, UINT64, DType, Shape
+from .._types import COMPLEX_PARTS, FLOATS, SIZE_LIMIT, UINT64, Shape
 from . import strided
 from .grouping import group_ids
-from .layout import VECTOR_BYTES
-from .program import Operand, Pointer, Program, divide_up
+from .layout import VECTOR_BYTES, vector_length
+from .program import Operand, Pointer, Program, divide_up, repeated_bits
 from .strided import Axis
 
 _THREADS = 256
-#: Cells in flight in each thread, by their size.
-_CELLS = {1: 8, 2: 8, 4: 4, 8: 4, 16: 4}
 
 #: Reordering pays once it saves this many bytes of reads for each index, and shorter slices scatter too finely.
 _REORDER_BYTES = 256
@@ -23,17 +22,25 @@ _MOST_BUCKETS = 511
 _BUCKETS_IN_CACHE = 8
 
 
+class Search(NamedTuple):
+    """Each cell of the result is `x` at its place plus its index times `stride`."""
+
+    x: Operand
+    indices: Operand
+    #: With the strides of `x` and of `indices`, the slowest first.
+    axes: list[Axis]
+    bound: int
+    stride: int
+    wraps: bool = False
+    strict: bool = False
+    #: What a cell with an index out of range gets: a number, or its own cell of a dense array.
+    missing: np.generic | Operand | None = None
+
+
 def plan_take(program: Program, primitive: Take, x: Operand, indices: Operand) -> None:
-    axis, x_strides = primitive.axis, x.layout.strides
-    before, after = x_strides[:axis], x_strides[axis + 1 :]
-    _plan(
-        program,
-        primitive,
-        x,
-        indices,
-        (*before, *[0] * len(indices.layout.shape), *after),
-        (*[0] * len(before), *indices.layout.strides, *[0] * len(after)),
-    )
+    before, after = x.layout.strides[: primitive.axis], x.layout.strides[primitive.axis + 1 :]
+    x_strides = (*before, *[0] * len(indices.layout.shape), *after)
+    _plan(program, primitive, x, indices, x_strides, (*[0] * len(before), *indices.layout.strides, *[0] * len(after)))
 
 
 def plan_gather(program: Program, primitive: Gather, x: Operand, indices: Operand) -> None:
@@ -42,11 +49,12 @@ def plan_gather(program: Program, primitive: Gather, x: Operand, indices: Operan
     _plan(program, primitive, x, indices, x_strides, indices.layout.broadcast_strides(rank))
 
 
-def _fill_words(primitive: Lookup, dtype: DType) -> list[int]:
-    fault = complex(math.nan, math.nan) if dtype in COMPLEX_PARTS else math.nan if dtype in FLOATS else 0
-    value = fault if primitive.strict or primitive.fill is None else primitive.fill
-    words: list[int] = np.full(VECTOR_BYTES // dtype.itemsize, value, dtype).view(np.int64).tolist()
-    return words
+def _plan(program: Program, primitive: Lookup, x: Operand, indices: Operand, *strides: Shape) -> None:
+    result, axis = program.results[0], primitive.axis
+    axes = strided.axes_of(result.layout.shape, *strides)
+    missing = None if primitive.strict else result if primitive.fill is None else primitive.fill
+    bound, stride = x.layout.shape[axis], x.layout.strides[axis]
+    launch(program, Search(x, indices, axes, bound, stride, primitive.wraps, primitive.strict, missing))
 
 
 def _reorder(program: Program, indices: Operand, axes: list[Axis], bound: int, size: int) -> list[Pointer | None]:
@@ -64,38 +72,39 @@ def _reorder(program: Program, indices: Operand, axes: list[Axis], bound: int, s
     return [Pointer(offsets.slot, offsets.offset + 4 * (buckets + 1)), order]
 
 
-def _plan(
-    program: Program, primitive: Lookup, x: Operand, indices: Operand, x_strides: Shape, index_strides: Shape
-) -> None:
-    result, dtype = program.results[0], x.layout.dtype
-    bound, stride = x.layout.shape[primitive.axis], x.layout.strides[primitive.axis]
-    axes = strided.merge(strided.axes_of(result.layout.shape, x_strides, index_strides), 2)
-    vector = 1
+def launch(program: Program, search: Search) -> None:
+    x, indices, result, dtype = search.x, search.indices, program.results[0], search.x.layout.dtype
+    kept = search.missing if isinstance(search.missing, Operand) else None
+    fault = complex(math.nan, math.nan) if dtype in COMPLEX_PARTS else math.nan if dtype in FLOATS else 0
+    axes, vector = strided.merge(search.axes, 2), 1
     if axes[0].strides == (1, 0):
-        vector = math.gcd(strided.pack_length(axes[0], axes[1:], [x]), axes[0].size, stride)
+        aligned = vector_length(dtype.itemsize, kept.layout.misalignment if kept else 0)
+        vector = math.gcd(strided.pack_length(axes[0], axes[1:], [x]), aligned, axes[0].size, search.stride)
         slower = [Axis(size, (of_x // vector, of_indices)) for size, (of_x, of_indices) in reversed(axes[1:])]
         axes = strided.merge([*slower, Axis(axes[0].size // vector, (1, 0))], 2)
     size, cell_bytes = result.layout.size // vector, vector * dtype.itemsize
-    state, order = _reorder(program, indices, axes, bound, cell_bytes)
+    state, order = _reorder(program, indices, axes, search.bound, cell_bytes)
     offset = strided.offset_type(each.layout for each in (x, indices, result))
+    cells = 4 if cell_bytes == VECTOR_BYTES else 8
     kernel = program.kernel(
         "lookup",
         _THREADS,
         ID=indices.layout.dtype,
         CELL_BYTES=cell_bytes,
-        CELLS=_CELLS[cell_bytes],
+        CELLS=cells,
         OFFSET=offset,
         RANK=len(axes),
-        WRAPS=primitive.wraps,
-        STRICT=primitive.strict,
-        KEEPS=primitive.fill is None,
+        WRAPS=search.wraps,
+        STRICT=search.strict,
+        KEEPS=bool(kept),
         REORDERED=order is not None,
     )
     program.launch(
         kernel,
-        divide_up(size, _THREADS * _CELLS[cell_bytes]),
-        *(x.pointer, indices.pointer, result.pointer, size, bound, stride // vector),
-        *_fill_words(primitive, dtype),
-        *program.fault(IndexError, BAD_INDEX, bound, indices.layout.dtype == UINT64),
+        divide_up(size, _THREADS * cells),
+        *(x.pointer, indices.pointer, result.pointer, kept and kept.pointer),
+        *(size, search.bound, search.stride // vector),
+        *repeated_bits(search.missing if isinstance(search.missing, np.generic) else fault, dtype),
+        *program.fault(IndexError, BAD_INDEX, search.bound, indices.layout.dtype == UINT64),
         *(state, order, *strided.fields(axes, offset)),
     )

@@ -3,27 +3,32 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._primitives import Affine, Gather, GroupIds, GroupRuns, Primitive, SegmentCount, SegmentReduce, Softmax, Take
-from . import affine, grouping, lookup, reduce, softmax
+from .. import _primitives as primitives
+from . import affine, grouping, lookup, reduce, scatter, softmax
 from .device import Device
 from .layout import Layout
 from .program import Program
 
-_PLANNERS: dict[type[Primitive], Callable[..., Any]] = {
-    GroupIds: grouping.plan_ids,
-    GroupRuns: grouping.plan_runs,
-    SegmentCount: reduce.plan_count,
-    SegmentReduce: reduce.plan_reduce,
-    Softmax: softmax.plan,
-    Take: lookup.plan_take,
-    Gather: lookup.plan_gather,
-    Affine: affine.plan,
+_PLANNERS: dict[type[primitives.Primitive], Callable[..., Any]] = {
+    primitives.GroupIds: grouping.plan_ids,
+    primitives.GroupRuns: grouping.plan_runs,
+    primitives.SegmentIds: grouping.plan_row_ids,
+    primitives.SegmentCount: reduce.plan_count,
+    primitives.SegmentReduce: reduce.plan_reduce,
+    primitives.SegmentSoftmax: reduce.plan_softmax,
+    primitives.GatherReduce: reduce.plan_gather_reduce,
+    primitives.Softmax: softmax.plan,
+    primitives.Take: lookup.plan_take,
+    primitives.Gather: lookup.plan_gather,
+    primitives.Scatter: scatter.plan,
+    primitives.Affine: affine.plan,
 }
+#: These check their offsets or indices even when nothing comes of them.
+_ALWAYS_PLANNED = primitives.Grouped, primitives.SegmentCount, primitives.Scatter
 
 
-def plan(device: Device, primitive: Primitive, layouts: Sequence[Layout | None]) -> Program:
+def plan(device: Device, primitive: primitives.Primitive, layouts: Sequence[Layout | None]) -> Program:
     program = Program(device, primitive, layouts)
-    # Offsets are checked against the data even when nothing comes of it.
-    if isinstance(primitive, SegmentReduce) or any(result.layout.size for result in program.results):
+    if isinstance(primitive, _ALWAYS_PLANNED) or any(result.layout.size for result in program.results):
         _PLANNERS[type(primitive)](program, primitive, *program.inputs)
     return program

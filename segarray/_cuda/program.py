@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import _faults
 from .._primitives import Primitive
-from .._types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType
+from .._types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType, Shape, Spec
 from .device import Device, Kernel, Launcher, Variant
 from .layout import Layout
 
@@ -43,6 +43,12 @@ def bits_of(value: ArrayLike) -> int:
     return int.from_bytes(np.asarray(value).tobytes(), "little", signed=True)
 
 
+def repeated_bits(value: ArrayLike, dtype: DType) -> list[int]:
+    """Two fields of `Arguments`, filled with copies of a scalar."""
+    words: list[int] = np.full(16 // dtype.itemsize, value, dtype).view(np.int64).tolist()
+    return words
+
+
 class Program:
     """The call's buffers are its inputs, then its results, then its scratch."""
 
@@ -53,25 +59,29 @@ class Program:
         inputs = len(layouts)
         self.results = [Operand(Pointer(inputs + i), Layout.dense(*spec)) for i, spec in enumerate(primitive.results)]
         self.scratch_bytes = 0
-        #: Inputs, by slot, that their owner must first copy to a dense array of this dtype.
-        self.copies: dict[int, DType] = {}
+        #: Inputs, by slot, that their owner must first copy to a dense array of this shape and dtype.
+        self.copies: dict[int, Spec] = {}
         self._scratch_slot = inputs + len(self.results)
         self._launches: list[tuple[Launcher, array[int], list[tuple[int, int, int]]]] = []
 
-    def dense(self, operand: Operand, dtype: DType | None = None) -> Operand:
-        """`operand` as a C-contiguous array of `dtype`, through a copy if it is not one."""
+    def dense(self, operand: Operand, dtype: DType | None = None, shape: Shape | None = None) -> Operand:
+        """`operand` as a C-contiguous array of `dtype`, broadcast to `shape`, through a copy if it is not one."""
         layout = operand.layout
-        dtype = layout.dtype if dtype is None else dtype
-        if layout.is_dense and dtype == layout.dtype:
+        spec = Spec(layout.shape if shape is None else shape, layout.dtype if dtype is None else dtype)
+        if layout.is_dense and spec == layout.spec:
             return operand
-        self.copies[operand.pointer.slot] = dtype
-        return Operand(operand.pointer, Layout.dense(layout.shape, dtype))
+        self.copies[operand.pointer.slot] = spec
+        return Operand(operand.pointer, Layout.dense(*spec))
 
     def scratch(self, size: int) -> Pointer:
         """`size` bytes that hold anything when the call starts."""
         start = self.scratch_bytes
         self.scratch_bytes += divide_up(size, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
         return Pointer(self._scratch_slot, start)
+
+    def temporary(self, shape: Shape, dtype: DType) -> Operand:
+        layout = Layout.dense(shape, dtype)
+        return Operand(self.scratch(layout.size * dtype.itemsize), layout)
 
     def kernel(self, name: str, threads: int, shared: int = 0, **defines: DType | str | int) -> Kernel:
         macros = [

@@ -1,50 +1,89 @@
-"""Choosing how to reduce by segment: in tiles of a grouping, or with atomics."""
+"""The segment primitives: choosing between atomics and the tiles of a grouping."""
 
-from .._primitives import BAD_GROUPING, SegmentCount, SegmentReduce
-from .._reductions import SUM
+from .._primitives import GatherReduce, SegmentCount, SegmentReduce, SegmentSoftmax
+from .._reductions import LOGSUMEXP, SUM
 from .._types import INT32
-from . import atomics, tiles
-from .grouping import group_ids
-from .program import Operand, Program, divide_up
-from .rows import Rows, read_rows
-
-_LENGTHS_THREADS = 256
+from . import atomics, grouping, tiles
+from .program import Operand, Program
+from .rows import Gathering, Modifier, Rows, fill_bits, read_rows
 
 
-def plan_reduce(
+def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) -> None:
+    if not rows.outer * rows.width * (rows.rows if rows.form else rows.segments):
+        return
+    if not repeatable and atomics.suit(rows, program.device.cache_bytes):
+        atomics.reduce(program, rows, ids)
+        return
+    offsets, order = program.scratch(4 * (rows.segments + 2)), program.scratch(4 * rows.rows)
+    # A row no larger than its number goes through the sort itself, which saves gathering it afterwards.
+    is_word = rows.row_bytes == 4 and rows.strides[1:] == (rows.width, 1) and rows.misalignment % 4 == 0
+    moves = is_word and rows.outer == 1 and rows.is_plain
+    grouping.group_ids(program, ids, rows.segments, offsets, order, data=rows.data if moves else None)
+    tiles.reduce(program, rows, tiles.Grouping(offsets, order, order if moves else None, True))
+
+
+def _reduce(
     program: Program,
-    primitive: SegmentReduce,
-    data: Operand,
+    rows: Rows,
     ids: Operand | None,
     offsets: Operand | None,
     order: Operand | None,
-    where: None,
+    partial: bool,
+    repeatable: bool = True,
 ) -> None:
-    rows = read_rows(program, primitive, data)
-    if offsets is not None:
-        tiles.reduce(program, rows, tiles.Grouping(offsets.pointer, order and order.pointer, None, primitive.partial))
-        return
-    assert ids is not None
-    if not program.results[0].layout.size:
-        return
-    if not primitive.repeatable and atomics.suit(rows, program.device.cache_bytes):
-        atomics.reduce(program, rows, ids)
-        return
-    found, sorted_rows = program.scratch(4 * (rows.segments + 2)), program.scratch(4 * rows.rows)
-    # A row no larger than its number goes through the sort itself, which saves gathering it afterwards.
-    moves = (
-        rows.outer == 1 and rows.row_bytes == 4 and rows.strides[1:] == (rows.width, 1) and rows.misalignment % 4 == 0
-    )
-    group_ids(program, ids, rows.segments, found, sorted_rows, data=rows.data if moves else None)
-    tiles.reduce(program, rows, tiles.Grouping(found, sorted_rows, sorted_rows if moves else None, True))
-
-
-def plan_count(program: Program, primitive: SegmentCount, source: Operand, order: None, where: None) -> None:
-    result, segments = program.results[0], primitive.num_segments
-    if primitive.grouped:
-        kernel = program.kernel("segment_lengths", _LENGTHS_THREADS, RESULT=result.layout.dtype)
-        arguments = source.pointer, result.pointer, segments, *program.fault(ValueError, BAD_GROUPING)
-        program.launch(kernel, divide_up(segments, kernel.threads), *arguments)
+    if ids:
+        reduce_by_ids(program, rows, ids, repeatable)
     else:
-        ones = Rows(None, INT32, (0, 0, 0), 0, 1, source.layout.size, 1, segments, SUM, result.layout.dtype, (0, 0))
-        atomics.reduce(program, ones, source)
+        assert offsets
+        tiles.reduce(program, rows, tiles.Grouping(offsets.pointer, order and order.pointer, None, partial))
+
+
+def plan_reduce(program: Program, primitive: SegmentReduce, data: Operand, *others: Operand | None) -> None:
+    ids, offsets, order, where = others
+    rows = read_rows(program, primitive, primitive.reduction, data, primitive.operand, where)
+    rows = rows._replace(fill=fill_bits(primitive.fill), correction=primitive.correction)
+    _reduce(program, rows, ids, offsets, order, primitive.partial, primitive.repeatable)
+
+
+def plan_softmax(program: Program, primitive: SegmentSoftmax, data: Operand, *others: Operand | None) -> None:
+    ids, offsets, order, where = others
+    rows = read_rows(program, primitive, LOGSUMEXP, data, data.layout.dtype, where)
+    _reduce(program, rows._replace(form=primitive.form), ids, offsets, order, primitive.partial)
+
+
+def plan_gather_reduce(
+    program: Program,
+    primitive: GatherReduce,
+    table: Operand,
+    weights: Operand | None,
+    indices: Operand,
+    *others: Operand | None,
+) -> None:
+    ids, offsets, order = others
+    rows = read_rows(program, primitive, primitive.reduction, table, primitive.operand, None)
+    gathering = Gathering(program.dense(indices), table.layout.shape[0], primitive.strict)
+    rows = rows._replace(fill=fill_bits(primitive.fill), gathering=gathering)
+    if weights and rows.width:
+        columns = primitive.inner // primitive.weight_repeat
+        rows = rows._replace(weights=Modifier(program.dense(weights), 0, columns, rows.width // columns))
+    if primitive.bag_size is not None:
+        offsets = grouping.group_evenly(program, rows.segments, primitive.bag_size)
+    _reduce(program, rows, ids, offsets, order, primitive.partial)
+
+
+def plan_count(
+    program: Program, primitive: SegmentCount, source: Operand, order: Operand | None, where: Operand | None
+) -> None:
+    if primitive.grouped and not where:
+        grouping.plan_lengths(program, primitive, source)
+        return
+    result, size = program.results[0], (where or source).layout.size
+    sizes = 1, size, 1, primitive.num_segments
+    rows = Rows(None, INT32, (0, 0, 0), 0, *sizes, SUM, INT32, result.pointer, result.layout.dtype)
+    if where:
+        pointer, layout = program.dense(where)
+        rows = rows._replace(data=pointer, dtype=layout.dtype, strides=(size, 1, 1), misalignment=layout.misalignment)
+    if primitive.grouped:
+        _reduce(program, rows, None, source, order, primitive.partial)
+    elif primitive.num_segments:
+        atomics.reduce(program, rows, source)

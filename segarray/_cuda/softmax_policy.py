@@ -54,8 +54,9 @@ def ceil_power_of_two(count: int) -> int:
 def share(device: Device, problem: Problem) -> Sharing:
     lanes, packs = problem.lanes, problem.packs
     wanted, most = (min(size // problem.pack_bytes, _MOST_PACKS) for size in (_WANTED_BYTES, _MOST_BYTES))
-    # Neighbouring threads should read at least a whole sector together.
-    least_members = min(ceil_power_of_two(packs), divide_up(32, lanes * problem.pack_bytes))
+    # Neighbouring threads should read a whole sector together, and write two.
+    together = 64 if problem.normalizes else 32
+    least_members = min(ceil_power_of_two(packs), divide_up(together, lanes * problem.pack_bytes))
     members = min(
         max(ceil_power_of_two(divide_up(packs, wanted)), least_members, problem.edges), _BLOCK_THREADS // lanes
     )
@@ -73,7 +74,8 @@ def share(device: Device, problem: Problem) -> Sharing:
         most_parts = _MOST_CLUSTER if problem.clusters else 1
         if to_fill > most_parts or to_hold > most_parts * widening:
             # As many rows in each round as fit on chip, with the rounds about equally full.
-            rounds = divide_up(row_blocks, max(resident // to_hold, 1))
+            # With many lanes, joining the parts in each round would cost more than a second read.
+            rounds = divide_up(row_blocks, max(resident // (to_hold if lanes == 1 else 1), 1))
             join, parts = "IN_GRID", max(min(resident // divide_up(row_blocks, rounds), useful), 1)
         else:
             if to_hold > most_parts:

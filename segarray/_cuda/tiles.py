@@ -2,21 +2,27 @@
 
 from typing import NamedTuple
 
-from .._primitives import BAD_COVER, BAD_GROUPING
-from .._types import DType
-from .layout import vector_length
-from .program import Pointer, Program, divide_up
-from .rows import Rows
+import numpy as np
 
-#: Rows up to these sizes go through shared memory, as the wide kernel's loads would be too scattered.
-_MOST_NARROW_BYTES = 63
+from .._primitives import BAD_COVER, BAD_GROUPING, BAD_INDEX
+from .._types import FLOAT32, INT32, INT64, UINT64, DType
+from .device import Kernel
+from .layout import VECTOR_BYTES
+from .program import Argument, Pointer, Program, bits_of, divide_up
+from .rows import Modifier, Rows
+
+#: Shorter rows go through shared memory, as the wide kernel's loads would be too scattered. The second limit is
+#: for rows that it could not load in whole vectors.
+_LEAST_WIDE_BYTES = 64, 128
 _MOST_NARROW_WIDTH = 32
 #: With fewer elements in each of many batches, a warp for each would idle.
 _LEAST_NARROW_ELEMENTS = 128
 
-_THREADS = 256
-_WIDE_BLOCKS = 2
-_NARROW_BLOCKS = 4
+#: Threads in a block, and blocks on a multiprocessor.
+_WIDE_SHAPE = 256, 2
+_NARROW_SHAPE = 256, 4
+_STAGED_SHAPE = 256, 4
+_STAGE_BYTES = 32 << 10
 
 #: The least and most steps in a tile; for the narrow kernel, for each team. The most keeps a float32
 #: state under 128 additions.
@@ -24,6 +30,10 @@ _WIDE_STEPS = 16, 512
 _NARROW_STEPS = 15, 960
 #: Of the tree of tails in `repair.cuh`.
 _FAN = 16
+
+#: A gathered table is read one slice of columns at a time if that fits in this share of the cache.
+_CACHE_SHARE = 0.45
+_LEAST_SLICE_BYTES = 128
 
 
 class Grouping(NamedTuple):
@@ -33,9 +43,23 @@ class Grouping(NamedTuple):
     partial: bool
 
 
+class Walk(NamedTuple):
+    """How a kernel goes through tiles."""
+
+    kernel: Kernel
+    least_steps: int
+    most_steps: int
+    #: The tiles' slices that one block has at once.
+    block_units: int
+    slices: int = 1
+    team_lanes: int = 0
+    slice_by_slice: bool = False
+
+
 def is_narrow(rows: Rows) -> bool:
     fills_warps = rows.outer == 1 or rows.rows * rows.width >= _LEAST_NARROW_ELEMENTS
-    return rows.row_bytes <= _MOST_NARROW_BYTES and rows.width <= _MOST_NARROW_WIDTH and fills_warps
+    least_wide = _LEAST_WIDE_BYTES[rows.vector(VECTOR_BYTES) * rows.dtype.itemsize < VECTOR_BYTES]
+    return rows.row_bytes < least_wide and rows.width <= _MOST_NARROW_WIDTH and fills_warps
 
 
 def tile_steps(steps: int, tiles_at_once: float, least: int, most: int) -> int:
@@ -44,52 +68,100 @@ def tile_steps(steps: int, tiles_at_once: float, least: int, most: int) -> int:
     return min(max(divide_up(steps, max(int(waves * tiles_at_once), 1)), least), most)
 
 
+def _kind(modifier: Modifier | None) -> str:
+    return "ABSENT" if not modifier else "UNIFORM" if modifier.repeat > 1 else "VARYING"
+
+
+def _kernel(program: Program, rows: Rows, name: str, shape: tuple[int, int], **defines: DType | str | int) -> Kernel:
+    gathering, (threads, blocks) = rows.gathering, shape
+    return program.kernel(
+        name,
+        threads,
+        0,
+        BLOCKS=blocks,
+        REDUCTION=rows.reduction.name.title(),
+        COUNTED=rows.counted,
+        VALUE=rows.dtype,
+        ACCUMULATOR=rows.accumulator,
+        TOTAL=rows.reduction.total(rows.accumulator),
+        RESULT=rows.result,
+        ROW_BYTES=INT32 if abs(rows.strides[1]) * rows.dtype.itemsize < 2**31 else INT64,
+        MASK_KIND=_kind(rows.mask),
+        WEIGHT_KIND=_kind(rows.weights),
+        WEIGHT=rows.weights.operand.layout.dtype if rows.weights else FLOAT32,
+        GATHERS=bool(gathering),
+        STRICT=bool(gathering and gathering.strict),
+        INDEX=gathering.indices.layout.dtype if gathering else INT32,
+        **defines,
+    )
+
+
+def _walk_narrow(program: Program, rows: Rows) -> Walk:
+    kernel = _kernel(program, rows, "reduce_narrow", _NARROW_SHAPE, WIDTH=rows.width)
+    least, most = (steps * (32 // rows.width) for steps in _NARROW_STEPS)
+    return Walk(kernel, least, most, kernel.threads // 32)
+
+
+def _walk_staged(program: Program, rows: Rows) -> Walk:
+    vector, slices = rows.vector(VECTOR_BYTES // rows.accumulator.itemsize), divide_up(rows.width, 32)
+    columns = divide_up(rows.width, slices * vector) * vector
+    defines: dict[str, DType | str | int] = {"COLUMNS": columns, "VECTOR": vector, "STAGE_BYTES": _STAGE_BYTES}
+    if rows.form:
+        kernel = _kernel(program, rows, "segment_softmax", _STAGED_SHAPE, FORM=rows.form.upper(), **defines)
+    else:
+        kernel = _kernel(program, rows, "reduce_staged", _STAGED_SHAPE, **defines)
+    most = _STAGE_BYTES // (columns * rows.accumulator.itemsize) - 2
+    return Walk(kernel, most // 8, most, 1, divide_up(rows.width, columns))
+
+
+def _walk_wide(program: Program, rows: Rows) -> Walk:
+    # No more states than stay in registers.
+    longest = min(32 // rows.accumulator.itemsize, 1 << (64 // rows.state_bytes).bit_length() - 1)
+    vector = rows.vector(longest)
+    kernel = _kernel(program, rows, "reduce_wide", _WIDE_SHAPE, VECTOR=vector)
+    lanes, most_lanes, slice_by_slice = rows.width // vector, 32, False
+    if rows.gathering and rows.rows > 2 * rows.gathering.bound:
+        cached = int(program.device.cache_bytes * _CACHE_SHARE) // max(rows.gathering.bound, 1)
+        if _LEAST_SLICE_BYTES <= cached < rows.row_bytes:
+            most_lanes, slice_by_slice = min((1 << cached.bit_length() - 1) // (vector * rows.dtype.itemsize), 32), True
+    slices = divide_up(lanes, most_lanes)
+    team_lanes = most_lanes if slice_by_slice else divide_up(lanes, slices)
+    return Walk(kernel, *_WIDE_STEPS, kernel.threads // 32 * (32 // team_lanes), slices, team_lanes, slice_by_slice)
+
+
+def _modifier_fields(modifier: Modifier | None) -> tuple[Argument, ...]:
+    return (modifier.operand.pointer, *modifier[1:]) if modifier else (None, 0, 0, 1)
+
+
 def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
-    if not program.results[0].layout.size:
+    if not rows.outer * rows.width * (rows.rows if rows.form else rows.segments):
         # With no batches, the launch only checks the offsets.
         rows = rows._replace(outer=0, width=1)
-    accumulator = rows.accumulator
-    types: dict[str, DType | str] = {
-        "REDUCTION": rows.reduction.name.title(),
-        "VALUE": rows.dtype,
-        "ACCUMULATOR": accumulator,
-        "TOTAL": rows.reduction.total(accumulator),
-        "RESULT": rows.result,
-    }
-    if is_narrow(rows):
-        kernel = program.kernel("reduce_narrow", _THREADS, 0, BLOCKS=_NARROW_BLOCKS, WIDTH=rows.width, **types)
-        lanes = 32
-        least, most = (steps * (32 // rows.width) for steps in _NARROW_STEPS)
+    if rows.form or (is_narrow(rows) and not rows.is_plain):
+        walk = _walk_staged(program, rows)
     else:
-        outer_stride, row_stride, column_stride = rows.strides
-        # No more states than stay in registers.
-        longest = 32 // accumulator.itemsize if column_stride == 1 else 1
-        counts = longest, rows.width, row_stride, outer_stride
-        vector = vector_length(rows.dtype.itemsize, rows.misalignment, *counts)
-        kernel = program.kernel("reduce_wide", _THREADS, 0, BLOCKS=_WIDE_BLOCKS, VECTOR=vector, **types)
-        lanes = rows.width // vector
-        least, most = _WIDE_STEPS
+        walk = _walk_narrow(program, rows) if is_narrow(rows) else _walk_wide(program, rows)
 
-    slices = divide_up(lanes, 32)
-    team_lanes = divide_up(lanes, slices)
-    teams = 32 // team_lanes
-    steps, block_warps = max(rows.rows + rows.segments, 1), kernel.threads // 32
-    size = tile_steps(steps, kernel.resident_blocks * block_warps * teams / (slices * max(rows.outer, 1)), least, most)
+    kernel, steps = walk.kernel, max(rows.rows + rows.segments, 1)
+    tile_units = max(rows.outer, 1) * (1 if walk.slice_by_slice else walk.slices)
+    size = tile_steps(steps, kernel.resident_blocks * walk.block_units / tile_units, walk.least_steps, walk.most_steps)
     tiles = divide_up(steps, size)
     nodes = tiles + tiles // (_FAN - 1)
-    warps = divide_up(rows.outer * tiles, teams) * slices
-    blocks = min(max(divide_up(warps, block_warps), 1), kernel.resident_blocks)
+    blocks = min(max(divide_up(rows.outer * tiles * walk.slices, walk.block_units), 1), kernel.resident_blocks)
     # A lone tile has no head, and nothing reads its tail.
-    carry_bytes = rows.outer * rows.width * accumulator.itemsize if tiles > 1 else 0
+    carry_bytes = rows.outer * rows.width * rows.state_bytes if tiles > 1 else 0
+    scratch = tiles * carry_bytes, nodes * carry_bytes, 16 * tiles, 20 * tiles * bool(rows.form), 4 * blocks
+    indices, bound, _ = rows.gathering or (None, 0, False)
     program.launch(
         kernel,
         blocks,
-        *(rows.data, *rows.strides, grouping.offsets, grouping.order, grouping.sorted_data),
-        program.results[0].pointer,
-        *[program.scratch(size) for size in (tiles * carry_bytes, nodes * carry_bytes, 16 * tiles, 4 * blocks)],
+        *(rows.data, *rows.strides, *_modifier_fields(rows.mask), *_modifier_fields(rows.weights)),
+        *(indices and indices.pointer, bound, grouping.offsets, grouping.order, grouping.sorted_data, rows.target),
+        *map(program.scratch, scratch),
         *(rows.outer, rows.rows, rows.width, rows.segments, tiles, nodes, size, grouping.partial),
-        *(slices, team_lanes, *rows.fill),
+        *(walk.slices, walk.team_lanes, walk.slice_by_slice, *rows.fill, bits_of(np.float64(rows.correction))),
         *program.fault(ValueError, BAD_COVER, rows.rows),
         *program.fault(ValueError, BAD_GROUPING),
+        *program.fault(IndexError, BAD_INDEX, bound, bool(indices and indices.layout.dtype == UINT64)),
         cooperative=True,
     )

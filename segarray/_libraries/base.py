@@ -13,7 +13,7 @@ from .._cuda.device import Device
 from .._cuda.layout import Layout
 from .._cuda.program import Program
 from .._primitives import Primitive
-from .._types import FLOAT64, INT64, UINT64, Defaults, DType, Spec, supported
+from .._types import FLOAT64, INT64, UINT64, Defaults, DType, Shape, Spec, supported
 
 #: In place of a CUDA device's index.
 HOST = -1
@@ -138,7 +138,8 @@ class GpuLibrary(Library):
         """Any library's GPU array as one of this library that kernels can read."""
 
     @abstractmethod
-    def dense_copy(self, x: Any, dtype: DType) -> Any: ...
+    def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
+        """A C-contiguous copy of `x`, broadcast and cast."""
 
     @abstractmethod
     def largest(self, x: Any) -> int: ...
@@ -187,7 +188,7 @@ class EagerGpuLibrary(GpuLibrary):
                 with device.current():
                     return run(inputs, out)
             if copies:
-                inputs = [self.dense_copy(x, copies[i]) if i in copies else x for i, x in enumerate(inputs)]
+                inputs = [self.dense_copy(x, *copies[i]) if i in copies else x for i, x in enumerate(inputs)]
             results = list(map(call, make_results)) if out is None else [out]
             addresses = map(call, readers, (*inputs, *results))
             stream = self.stream(index)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._cuda.driver import cupy
 from .._cuda.layout import Layout
-from .._types import UINT8, DType, Spec, supported
+from .._types import UINT8, DType, Shape, Spec, supported
 from .base import EagerGpuLibrary
 
 
@@ -57,8 +57,8 @@ class CuPy(EagerGpuLibrary):
             as_bytes = cupy.ndarray((*x.shape, x.itemsize), UINT8, x.data, (*x.strides, 1))
             return cupy.ndarray(x.shape, x.dtype, as_bytes.copy().data)
 
-    def dense_copy(self, x: Any, dtype: DType) -> Any:
-        return x.astype(dtype, order="C")
+    def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
+        return cupy.broadcast_to(x, shape).astype(dtype, order="C")
 
     def largest(self, x: Any) -> int:
         with x.device:

@@ -76,7 +76,7 @@ def _writing_into(engine: GpuLibrary, program: Program, run: Runner, layout: Lay
         if fits and not overlaps(inputs, engine.address(out)):
             return run(inputs, out)
         with program.device.current():
-            out[...] = run(inputs, engine.dense_copy(out, layout.dtype) if primitive.reads_result else None)[0]
+            out[...] = run(inputs, engine.dense_copy(out, *layout.spec) if primitive.reads_result else None)[0]
         return (out,)
 
     return run_into

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._cuda.layout import Layout, dense_strides
 from .._cuda.program import Program
-from .._types import FLOAT32, INT32, UINT8, UINT32, Defaults, DType, Spec, supported
+from .._types import FLOAT32, INT32, UINT8, UINT32, Defaults, DType, Shape, Spec, supported
 from .base import HOST, NUMPY_DEFAULTS, GpuLibrary, Runner, Term, needs_gradients, no_kernels
 
 _NARROW_DEFAULTS = Defaults(INT32, UINT32, FLOAT32)
@@ -82,10 +82,10 @@ class Jax(GpuLibrary):
         engine = super(GpuLibrary, self).engine()
         view = engine.adopt(x)
         with jax.enable_x64(True):
-            return jnp.from_dlpack(engine.dense_copy(view, view.dtype))
+            return jnp.from_dlpack(engine.dense_copy(view, view.shape, view.dtype))
 
-    def dense_copy(self, x: Any, dtype: DType) -> Any:
-        return x.astype(dtype)
+    def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
+        return jnp.broadcast_to(x, shape).astype(dtype)
 
     def largest(self, x: Any) -> int:
         with jax.enable_x64(True):
@@ -106,7 +106,7 @@ class Jax(GpuLibrary):
         @jax.jit
         def call(*inputs: Any) -> Any:
             copies = program.copies
-            dense = [self.dense_copy(x, copies[i]) if i in copies else x for i, x in enumerate(inputs)]
+            dense = [self.dense_copy(x, *copies[i]) if i in copies else x for i, x in enumerate(inputs)]
             return buffer_callback(launch, [jax.ShapeDtypeStruct(*spec) for spec in specs])(*dense)[:-1]
 
         def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from .._cuda.layout import Layout, dense_strides
-from .._types import BFLOAT16, INT64, SUPPORTED, Defaults, DType, Spec, unsupported_dtype
+from .._types import BFLOAT16, INT64, SUPPORTED, Defaults, DType, Shape, Spec, unsupported_dtype
 from .base import HOST, EagerGpuLibrary, Term, needs_gradients, no_kernels
 
 _TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
@@ -110,8 +110,8 @@ class Torch(EagerGpuLibrary):
         # torch aborts the process on a negative stride.
         return torch.from_dlpack(x.copy() if min(getattr(x, "strides", ()), default=0) < 0 else x)
 
-    def dense_copy(self, x: Any, dtype: DType) -> Any:
-        return x.to(_TO_TORCH[dtype], memory_format=torch.contiguous_format, copy=True)
+    def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
+        return x.expand(shape).to(_TO_TORCH[dtype], memory_format=torch.contiguous_format, copy=True)
 
     def largest(self, x: Any) -> int:
         # torch has no max of wide unsigned types. float64 is exact far past the limit on segments.

@@ -125,10 +125,10 @@ class Emulated(EagerGpuLibrary):
 
     def adopt(self, x: Array) -> Array:
         is_aligned = not any(offset % x.dtype.itemsize for offset in (self.address(x), *x.view.strides))
-        return x if is_aligned and x.dtype.isnative else self.dense_copy(x, supported(x.dtype))
+        return x if is_aligned and x.dtype.isnative else self.dense_copy(x, x.shape, supported(x.dtype))
 
-    def dense_copy(self, x: Array, dtype: DType) -> Array:
-        return _dense_copy(x.view, dtype, x.device)
+    def dense_copy(self, x: Array, shape: Shape, dtype: DType) -> Array:
+        return _dense_copy(np.broadcast_to(x.view, shape), dtype, x.device)
 
     def largest(self, x: Array) -> int:
         return int(x.view.max())

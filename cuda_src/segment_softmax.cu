@@ -1,0 +1,98 @@
+// Softmax within segments. A cooperative launch.
+//
+// A segment inside one tile is read once and normalized on the stage. Only the rows of heads and tails are read
+// again, once their segments have been joined.
+#include "stage.cuh"
+
+using Normalize = Normalizer<FORM, Cell>;
+
+inline Result* result_at(const Arguments& a, i64 batch, u32 row, i64 column) {
+  return a.result + (batch * a.rows + row) * a.width + column;
+}
+
+inline void normalize_piece(Stage& stage, const Piece& piece, const State& state) {
+  const Normalize normalize(state);
+#pragma unroll 4
+  for (u32 row = piece.begin + piece.member; row < piece.end; row += piece.members) {
+    const u32 cell = row * COLUMNS + piece.column;
+    stage.cells[cell] = stage.presence(cell) ? normalize(stage.cells[cell]) : Normalize::left_out();
+  }
+}
+
+inline void write_stage(const Arguments& a, const Cover& cover, Stage& stage, const Unit& unit, const Tile& tile) {
+  const u32 ended = tile.last.segment - tile.first.segment, start = tile.first.row;
+  const u32 begin = tile.span ? stage.bound(1) : 0, end = stage.bound(ended);
+  if (threadIdx.x == 0 && unit.records()) {
+    const u32 tail = tile.last.segment, last_step = load(a.offsets + lesser<i64>(tail + 1, a.segments)) + tail;
+    a.edges[unit.tile] = {start, start + begin, start + end, tile.last.row, last_step / u32(a.tile_steps)};
+  }
+  __syncthreads();
+  const Sweep<THREADS> sweep(a, unit.first_column);
+  if (!sweep.active) return;
+  const u32* order = cover.order(a);
+  Result* result = result_at(a, unit.batch, 0, unit.first_column + sweep.column);
+#pragma unroll 4
+  for (u32 row = begin + sweep.row; row < end; row += sweep.SWEEP) {
+    Cell cells[VECTOR];
+    Result results[VECTOR];
+    fetch(cells, stage.cells + row * COLUMNS + sweep.column);
+#pragma unroll
+    for (int v = 0; v < VECTOR; ++v) results[v] = convert<Result>(cells[v]);
+    store(result + (order ? load(order + start + row) : start + row) * a.width, results);
+  }
+}
+
+// A warp takes each head and each tail. The head of the tile where a segment ends now holds its whole state.
+inline void write_edges(const Arguments& a, const Cover& cover) {
+#pragma unroll 1
+  for (i64 item = warp_in_grid(); item < 2 * Unit::count(a); item += warps_in_grid()) {
+    const bool is_tail = item >= Unit::count(a);
+    const Unit unit(a, item - is_tail * Unit::count(a));
+    const Edges edges = a.edges[unit.tile];
+    const u32 begin = is_tail ? edges.tail_begin : edges.head_begin, end = is_tail ? edges.tail_end : edges.head_end;
+    const Sweep<32> sweep(a, unit.first_column);
+    if (begin == end || !sweep.active) continue;
+    const i64 column = unit.first_column + sweep.column;
+    State states[VECTOR];
+    fetch(states, a.heads + (unit.batch * a.tiles + (is_tail ? edges.tail_tile : unit.tile)) * a.width + column);
+    Normalize normalizers[VECTOR];
+#pragma unroll
+    for (int v = 0; v < VECTOR; ++v) normalizers[v] = Normalize(states[v]);
+    sweep.read(Source(a, cover, unit.batch, column), begin, end, [&](u32, Origin origin, const Cells& cells) {
+      Result results[VECTOR];
+#pragma unroll
+      for (int v = 0; v < VECTOR; ++v)
+        results[v] = convert<Result>(cells.presence(v) ? normalizers[v](cells.value(v)) : Normalize::left_out());
+      store(result_at(a, unit.batch, origin.row, column), results);
+    });
+  }
+}
+
+inline void write_dropped(const Arguments& a, const Cover& cover) {
+  const u32* order = cover.order(a);
+  const u32 covered = cover.end - cover.begin;
+  for_each_item<VECTOR>(a, a.rows - covered, [&](i64 batch, u32 dropped, i64 column) {
+    const u32 position = dropped < cover.begin ? dropped : dropped + covered;
+    Result results[VECTOR];
+#pragma unroll
+    for (Result& result : results) result = convert<Result>(Normalize::left_out());
+    store(result_at(a, batch, order ? load(order + position) : position, column), results);
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) segment_softmax(const Arguments a) {
+  const Cover cover(a);
+  if (!cover.fits(a)) return refuse(a, cover, a.rows);
+  write_dropped(a, cover);
+  const u32 spans = walk_tiles(
+      a,
+      cover,
+      [&](Stage& stage, const Unit&, const Tile&, const Piece& piece, const State& state) { normalize_piece(stage, piece, state); },
+      [&](Stage& stage, const Unit& unit, const Tile& tile) { write_stage(a, cover, stage, unit, tile); });
+  if (a.tiles == 1) return;
+  join_splits<1>(a, spans, [&](i64 batch, u32 tile, i64 column, const Split&, const auto& totals) {
+    a.heads[(batch * a.tiles + tile) * a.width + column] = recast<State>(totals[0]);
+  });
+  sync_grid();
+  write_edges(a, cover);
+}

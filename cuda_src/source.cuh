@@ -1,0 +1,80 @@
+// Reading rows by their position in a grouping, with any index, weights and mask applied.
+#pragma once
+#include "elements.cuh"
+#include "tiles.cuh"
+
+enum Presence : u8 { LEFT_OUT, PRESENT, SPOILS };
+
+// Where a position's row is among the rows, and in the data. With a bad index that is NOWHERE.
+struct Origin { u32 row, data_row; };
+
+// VECTOR neighbouring cells of a row.
+struct Cells {
+  Pack<Value, VECTOR> pack;
+  Elements<u8, MASK_KIND, VECTOR> mask;
+  Elements<WEIGHT, WEIGHT_KIND, VECTOR> weights;
+  bool found;
+
+  ACCUMULATOR value(int i) const {
+    const auto own = found ? convert<ACCUMULATOR>(pack[i]) : nan_or_zero<ACCUMULATOR>();
+    if constexpr (WEIGHT_KIND == ABSENT) return own;
+    else if constexpr (is_float<ACCUMULATOR>) return own * convert<ACCUMULATOR>(weights[i]);
+    else return u64(own) * convert<u64>(weights[i]);
+  }
+
+  Presence presence(int i) const {
+    if (MASK_KIND != ABSENT && !mask[i]) return LEFT_OUT;
+    return found ? PRESENT : STRICT ? SPOILS : LEFT_OUT;
+  }
+};
+
+template <class Visit> void visit_cell(Visit visit, ACCUMULATOR value, Presence presence, u32 position) {
+  if (presence != LEFT_OUT) visit(value, presence == SPOILS ? NOWHERE : position);
+}
+
+// VECTOR columns of one batch.
+struct Source {
+  const Arguments& a;
+  const u32* order;
+  const char* data;
+  i64 mask_start, weights_start;
+
+  Source(const Arguments& a, const Cover& cover, i64 batch, i64 column)
+      : a(a),
+        order(cover.order(a)),
+        data(reinterpret_cast<const char*>(a.data + batch * a.outer_stride + column * a.column_stride)),
+        mask_start(batch * a.mask.outer_stride + (MASK_KIND == UNIFORM ? column / a.mask.repeat : column)),
+        weights_start(WEIGHT_KIND == UNIFORM ? column / a.weights.repeat : column) {}
+
+  // Of the positions `first`, `first + step` and so on. Those from `stop` on repeat the last, which spares each
+  // load a test.
+  template <int N> void find(Origin (&origins)[N], u32 first, u32 step, u32 stop) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) origins[i].row = lesser(first + i * step, stop - 1);
+    if (order) {
+#pragma unroll
+      for (Origin& origin : origins) origin.row = ::load(order + origin.row);
+    }
+    INDEX indices[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) indices[i] = GATHERS ? ::load(a.indices + origins[i].row) : 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      origins[i].data_row = !GATHERS ? origins[i].row : in_range(indices[i], a.bound) ? u32(indices[i]) : NOWHERE;
+      if (GATHERS && STRICT && origins[i].data_row == NOWHERE) a.bad_index.report(indices[i]);
+    }
+  }
+
+  const Value* address(Origin origin) const {
+    return reinterpret_cast<const Value*>(data + i64(i32(origin.data_row)) * ROW_BYTES(a.row_stride * sizeof(Value)));
+  }
+
+  Cells load(Origin origin) const {
+    Cells cells = {};
+    cells.found = !GATHERS || origin.data_row != NOWHERE;
+    if (cells.found) cells.pack = cells.pack.load(address(origin));
+    cells.mask = cells.mask.load(a.mask.address, mask_start + origin.row * a.mask.row_stride);
+    cells.weights = cells.weights.load(a.weights.address, weights_start + origin.row * a.weights.row_stride);
+    return cells;
+  }
+};

@@ -1,0 +1,177 @@
+// A tile's rows in shared memory, COLUMNS at a time, for reductions that go over them more than once.
+#pragma once
+#include "repair.cuh"
+#include "source.cuh"
+
+using Cell = ACCUMULATOR;
+
+// A tile's rows of COLUMNS cells, and then two more than its segments, must fit.
+constexpr int CAPACITY = STAGE_BYTES / sizeof(Cell);
+constexpr bool MAY_LACK = MASK_KIND != ABSENT || COUNTED;
+
+// For moving rows: each thread has VECTOR columns of every SWEEP-th row.
+template <int SHARERS> struct Sweep {
+  static constexpr int ROW_LANES = COLUMNS / VECTOR, SWEEP = SHARERS / ROW_LANES;
+  u32 row, column;
+  bool active;
+
+  Sweep(const Arguments& a, i64 first_column)
+      : row(threadIdx.x % SHARERS / ROW_LANES),
+        column(threadIdx.x % SHARERS % ROW_LANES * VECTOR),
+        active(row < SWEEP && first_column + column < a.width) {}
+
+  // Calls `use(position, origin, cells)` for this thread's share of the positions.
+  template <class Use> void read(const Source& source, u32 begin, u32 end, Use use) const {
+    constexpr int BATCH = VECTOR > 1 || GATHERS || MASK_KIND != ABSENT ? 8 : 16;
+#pragma unroll 1
+    for (u32 first = begin + row; active && first < end; first += BATCH * SWEEP) {
+      Origin origins[BATCH];
+      Cells cells[BATCH];
+      source.find(origins, first, SWEEP, end);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) cells[i] = source.load(origins[i]);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i)
+        if (first + i * SWEEP < end) use(first + i * SWEEP, origins[i], cells[i]);
+    }
+  }
+};
+
+// What one tile holds of one segment, in one column, and a lane's share of its rows.
+struct Piece {
+  u32 number, begin, end, column, member, members;
+};
+
+struct Stage {
+  alignas(16) Cell cells[CAPACITY];
+  alignas(16) Presence presences[MAY_LACK ? CAPACITY : 1];
+
+  // Where each piece begins, and the last ends. They fill the stage from its far end.
+  u32& bound(u32 piece) { return reinterpret_cast<u32*>(cells + CAPACITY)[-1 - int(piece)]; }
+  Presence presence(u32 cell) const { return MAY_LACK ? presences[cell] : PRESENT; }
+
+  void fill(const Arguments& a, const Cover& cover, const Tile& tile, i64 batch, i64 first_column) {
+    const u32 pieces = tile.last.segment - tile.first.segment + 1;
+    const auto bound_of = [&](u32 piece) {
+      return piece ? lesser(tile.end_of(tile.first.segment + piece - 1), tile.last.row) : tile.first.row;
+    };
+    const u32 own_bound = bound_of(threadIdx.x);
+    const Sweep<THREADS> sweep(a, first_column);
+    const Source source(a, cover, batch, first_column + sweep.column);
+    sweep.read(source, tile.first.row, tile.last.row, [&](u32 position, Origin, const Cells& read) {
+      Cell values[VECTOR];
+      Presence states[VECTOR];
+#pragma unroll
+      for (int v = 0; v < VECTOR; ++v) values[v] = read.value(v), states[v] = read.presence(v);
+      const u32 cell = (position - tile.first.row) * COLUMNS + sweep.column;
+      store(cells + cell, values);
+      if constexpr (MAY_LACK) store(presences + cell, states);
+    });
+    if (threadIdx.x <= pieces) bound(threadIdx.x) = own_bound - tile.first.row;
+#pragma unroll 4
+    for (u32 piece = THREADS + threadIdx.x; piece <= pieces; piece += THREADS) bound(piece) = bound_of(piece) - tile.first.row;
+  }
+
+  // Every member gets the state of the whole piece.
+  State reduce(const Piece& piece, u32 first_position) const {
+    constexpr u32 RUN = 32;
+    State state = State::identity();
+#pragma unroll 1
+    for (u32 from = piece.begin + piece.member; from < piece.end; from += RUN * piece.members) {
+      const u32 to = lesser(piece.end, from + RUN * piece.members);
+      state = state + state_of<State>([&](auto visit) {
+#pragma unroll 4
+        for (u32 row = from; row < to; row += piece.members) {
+          const u32 cell = row * COLUMNS + piece.column;
+          visit_cell(visit, cells[cell], presence(cell), first_position + row);
+        }
+      });
+    }
+#pragma unroll 1
+    for (u32 flip = 1; flip < piece.members; flip *= 2)
+      state = state + from_lane(state, lane_index() + (piece.member & flip ? -flip : flip) * COLUMNS);
+    return state;
+  }
+
+  // Calls `use(piece, state)` for each piece, in each of its lanes. Teams are sized for the tile's mean length,
+  // and a piece far longer than that gets a whole warp.
+  template <class Use> void reduce_pieces(const Tile& tile, Use use) {
+    constexpr u32 MOST_MEMBERS = COLUMNS > 16 ? 1 : COLUMNS > 8 ? 2 : COLUMNS > 4 ? 4 : COLUMNS > 2 ? 8 : 32 / COLUMNS;
+    constexpr u32 MEMBER_ROWS = 8;
+    const u32 pieces = tile.last.segment - tile.first.segment + 1, rows = tile.last.row - tile.first.row;
+    u32 shift = 0;
+    while (2u << shift <= MOST_MEMBERS && (pieces * MEMBER_ROWS << shift) < rows / 2) ++shift;
+    const u32 teams = 32 / COLUMNS >> shift, slot = lane_index() / COLUMNS, column = lane_index() % COLUMNS;
+#pragma unroll 1
+    for (u32 first = warp_index() * teams; first < pieces; first += WARPS * teams) {
+      const auto piece_of = [&](u32 number, u32 members, bool takes_part) {
+        return Piece{takes_part ? number : NOWHERE, takes_part ? bound(number) : 0, takes_part ? bound(number + 1) : 0, column, slot & (members - 1), members};
+      };
+      const u32 team = slot >> shift;
+      Piece piece = piece_of(first + team, 1u << shift, team < teams && first + team < pieces);
+      const bool is_long = piece.members < MOST_MEMBERS && piece.end - piece.begin > 4 * MEMBER_ROWS << shift;
+      u32 waiting = ballot(is_long && piece.member == 0 && column == 0);
+      if (is_long) piece = piece_of(0, piece.members, false);
+#pragma unroll 1
+      for (;; waiting &= waiting - 1) {
+        const State state = reduce(piece, tile.first.row);
+        if (piece.number != NOWHERE) use(piece, state);
+        if (!waiting) break;
+        piece = piece_of(first + ((__ffs(waiting) - 1) / COLUMNS >> shift), MOST_MEMBERS, slot < MOST_MEMBERS);
+      }
+    }
+  }
+};
+
+// One slice of one tile of one batch.
+struct Unit {
+  i64 batch, first_column;
+  u32 tile;
+
+  Unit() = default;
+
+  Unit(const Arguments& a, i64 number) {
+    const i64 group = number / a.slices;
+    batch = group / a.tiles, tile = group - batch * a.tiles, first_column = (number - group * a.slices) * COLUMNS;
+  }
+
+  static i64 count(const Arguments& a) { return a.outer * a.tiles * a.slices; }
+  bool records() const { return batch == 0 && first_column == 0; }
+};
+
+// Stages each of this block's tiles in turn, and stores their heads and tails. Calls `whole(stage, unit, tile, piece,
+// state)` for each segment that lies inside a tile, and then `after(stage, unit, tile)`. Returns the OR of the spans.
+template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cover& cover, Whole whole, After after) {
+  // Found together, as each takes a long chain of loads.
+  constexpr int FOUND = 32;
+  __shared__ Unit units[FOUND];
+  __shared__ Tile tiles[FOUND];
+  __shared__ Stage stage;
+  u32 spans = 0;
+#pragma unroll 1
+  for (i64 number = blockIdx.x, turn = 0; number < Unit::count(a); number += gridDim.x, turn = (turn + 1) % FOUND) {
+    __syncthreads();
+    if (turn == 0) {
+      const i64 own = number + i64(threadIdx.x) * gridDim.x;
+      if (threadIdx.x < FOUND && own < Unit::count(a)) {
+        const Unit unit = units[threadIdx.x] = Unit(a, own);
+        spans |= (tiles[threadIdx.x] = Tile(a, cover, unit.tile, unit.records())).span;
+      }
+      __syncthreads();
+    }
+    const Unit& unit = units[turn];
+    const Tile& tile = tiles[turn];
+    stage.fill(a, cover, tile, unit.batch, unit.first_column);
+    __syncthreads();
+    stage.reduce_pieces(tile, [&](const Piece& piece, const State& state) {
+      const i64 column = unit.first_column + piece.column;
+      if (column >= a.width) return;
+      const bool is_tail = piece.number == tile.last.segment - tile.first.segment;
+      if (!is_tail && (piece.number || !tile.span)) return whole(stage, unit, tile, piece, state);
+      State* carries = is_tail ? a.tails + unit.batch * a.nodes * a.width : a.heads + unit.batch * a.tiles * a.width;
+      if (piece.member == 0 && a.tiles > 1) carries[unit.tile * a.width + column] = state;
+    });
+    after(stage, unit, tile);
+  }
+  return spans;
+}

@@ -1,0 +1,112 @@
+// Reductions whose state is several numbers.
+#pragma once
+#include "reductions.cuh"
+#include "softmax.cuh"
+
+constexpr u32 NOWHERE = ~0u;
+
+// A count is far from the ranges in which the fast division fails.
+inline f32 over_count(f32 x, f32 count) { return x * __fdividef(1, count); }
+inline f64 over_count(f64 x, f64 count) { return x / count; }
+inline f32 square_root(f32 x) { return sqrtf(x); }
+inline f64 square_root(f64 x) { return sqrt(x); }
+
+// The mean is `shift + mean`, in two parts so that a large one costs no accuracy.
+template <class A, bool ROOT> struct Moments {
+  A count, shift, mean, squares;
+
+  static Moments identity() { return {}; }
+
+  template <class Each> static Moments of(Each each) {
+    A count = 0, sum = 0, residue = 0, squares = 0;
+    each([&](A value, u32) { count += 1, sum += value; });
+    const A share = over_count(A(1), greater(count, A(1))), shift = sum * share;
+    each([&](A value, u32) { residue += value - shift, squares += (value - shift) * (value - shift); });
+    return {count, shift, residue * share, max_of(squares - residue * (residue * share), A(0))};
+  }
+
+  Moments operator+(Moments other) const {
+    if (count == 0) return other;
+    const A joint = count + other.count, share = over_count(other.count, joint);
+    const A gap = other.count == 0 ? 0 : (other.shift - shift) + (other.mean - mean);
+    return {joint, shift, mean + gap * share, squares + other.squares + gap * share * (gap * count)};
+  }
+
+  A finish(const Ending& ending) const {
+    const A freedom = A(ending.count) - A(ending.correction);
+    const A variance = freedom > 0 ? squares / freedom : nan_or_zero<A>();
+    return ROOT ? square_root(variance) : variance;
+  }
+};
+
+template <class A, bool ROOT> constexpr bool is_plain<Moments<A, ROOT>> = false;
+template <class A> using Var = Moments<A, false>;
+template <class A> using Std = Moments<A, true>;
+
+template <class A, bool GREATEST> struct Extreme {
+  A value;
+  u32 position;
+
+  static Extreme identity() { return {A(0), NOWHERE}; }
+
+  // Nothing beats NaN, which beats all else.
+  static bool beats(A one, A other) { return !(GREATEST ? one <= other : one >= other) & (other == other); }
+
+  template <class Each> static Extreme of(Each each) {
+    Extreme best = identity();
+    each([&](A value, u32 position) {
+      if ((best.position == NOWHERE) | beats(value, best.value)) best = {value, position};
+    });
+    return best;
+  }
+
+  Extreme operator+(Extreme other) const {
+    const Extreme first = position < other.position ? *this : other, later = position < other.position ? other : *this;
+    return (later.position != NOWHERE) & beats(later.value, first.value) ? later : first;
+  }
+
+  u32 finish(const Ending& ending) const { return ending.order ? load(ending.order + position) : position; }
+};
+
+template <class A, bool GREATEST> constexpr bool is_plain<Extreme<A, GREATEST>> = false;
+template <class A> using Argmin = Extreme<A, false>;
+template <class A> using Argmax = Extreme<A, true>;
+
+// A state that counts its own rows, since some may be left out. A row at NOWHERE had a bad index, and spoils it.
+template <class S> struct Counted {
+  static constexpr u32 SPOILED = 1u << 31;
+  S state;
+  u32 count;
+
+  static Counted identity() { return {S::identity(), 0}; }
+
+  template <class Each> static Counted of(Each each) {
+    u32 count = 0;
+    each([&](auto, u32 position) { count = position == NOWHERE ? count | SPOILED : count + 1; });
+    return {state_of<S>(each), count};
+  }
+
+  Counted operator+(Counted other) const {
+    return {state + other.state, (count + other.count) | ((count | other.count) & SPOILED)};
+  }
+};
+
+template <class S> constexpr bool is_plain<Counted<S>> = false;
+
+// The same state in another precision.
+template <class To, class From> To recast(From from) {
+  if constexpr (is_same<To, From>) {
+    return from;
+  } else {
+    using Old = Either<sizeof(From) < sizeof(To), f32, f64>;
+    using New = Either<sizeof(From) < sizeof(To), f64, f32>;
+    Old fields[sizeof(From) / sizeof(Old)];
+    New converted[sizeof(From) / sizeof(Old)];
+    memcpy(fields, &from, sizeof(From));
+#pragma unroll
+    for (int i = 0; i < sizeof(From) / sizeof(Old); ++i) converted[i] = fields[i];
+    return from_bits<To>(converted);
+  }
+}
+
+template <class To, class S> To recast(Counted<S> from) { return {recast<decltype(To::state)>(from.state), from.count}; }
