@@ -18,6 +18,10 @@ COMPLEX64, COMPLEX128 = COMPLEX
 REDUCTIONS = ("sum", "mean", "prod", "min", "max")
 #: Row widths for the two CUDA kernels. Each narrow width is compiled apart, so most tests share one.
 NARROW, WIDE = 3, 12
+#: Past the 32 columns that the kernels for masks, gathered rows, statistics and softmax stage at once.
+WIDER = 36
+STATISTICS = ("logsumexp", "var", "std", "argmin", "argmax")
+SEGMENT_SOFTMAXES = ("segment_softmax", "segment_log_softmax")
 
 
 def both(reduction):
@@ -115,6 +119,36 @@ class Case:
         # A sum's bound scales with sum(|x|), so sums are kept from cancelling.
         values = rng.normal(0 if reduction in ("min", "max") else 0.5, 1, shape)
         return (values + 1j * rng.normal(-0.5, 1, shape) if dtype.kind == "c" else values).astype(dtype)
+
+    def logits(self, *inner, dtype=FLOAT32):
+        """Within 40 in a segment, whose two ends weigh so much that losing one shows at any length."""
+        ids = self.ids()
+        values = np.random.default_rng([self.seed, 1]).uniform(-4, 4, (self.rows, math.prod(inner)))
+        for step in (1, -1):
+            _, first, lengths = np.unique(ids[::step], return_index=True, return_counts=True)
+            values[::step][first] += np.log(lengths)[:, None]
+        if dtype.kind not in "biu":
+            # So far apart that `exp` overflows or vanishes with a neighbour's maximum, or with none.
+            values += 100 * (ids[:, None] % 3 - 1)
+        values = values > 0 if dtype.kind == "b" else np.abs(values) if dtype.kind == "u" else values
+        return values.astype(dtype).reshape(self.rows, *inner)
+
+    def mask(self, *inner):
+        """It drops a third of the cells, and all of some segments."""
+        kept = np.random.default_rng([self.seed, 2]).random((self.rows, *inner)) < 2 / 3
+        kept[self.ids() % 7 == 3] = False
+        return kept
+
+    def indices(self, size, *inner, dtype=INT32, stray=0):
+        """For each row, into an axis of this size. Some `stray` past each end."""
+        return np.random.default_rng([self.seed, 3]).integers(-stray, size + stray, (self.rows, *inner), dtype)
+
+
+def with_specials(data, each, specials=(np.nan, -np.nan, np.inf, -np.inf)):
+    """`data`, with `each` of every special value written over cells picked at random."""
+    values = np.repeat(specials, each).astype(data.dtype)
+    data.flat[np.random.default_rng(0).choice(data.size, values.size, replace=False)] = values
+    return data
 
 
 def sizes(least, most):

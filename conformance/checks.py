@@ -22,6 +22,8 @@ def check_reduce(target, names, data, ids, num_segments=None, *, segments=None, 
     expected = reference.segment_reduce(reduction, data, ids, count, result_dtype, **options)
     if dtype is not None:
         options["dtype"] = target.dtype(dtype)
+    if "where" in options:
+        options["where"] = placed(target, options["where"])
     x, grouping = target.array(data), target.array(ids) if segments is None else segments
     for name in names:
         result = getattr(sa, name)(x, grouping, num_segments, **options)
@@ -31,9 +33,10 @@ def check_reduce(target, names, data, ids, num_segments=None, *, segments=None, 
         assert_same_bits(target.to_numpy(grouping), ids)
 
 
-def check_count(target, ids, num_segments=None, *, segments=None):
-    result = sa.segment_count(target.array(ids) if segments is None else segments, num_segments)
-    expected = reference.segment_count(ids, _count(ids, num_segments))
+def check_count(target, ids, num_segments=None, *, segments=None, where=None):
+    grouping = target.array(ids) if segments is None else segments
+    result = sa.segment_count(grouping, num_segments, where=placed(target, where))
+    expected = reference.segment_count(ids, _count(ids, num_segments), True if where is None else where)
     assert_equal(target, result, expected, target.defaults[0])
 
 
@@ -72,9 +75,7 @@ def check_lookup(target, name, data, indices, axis, *, x=None, out=None, mode="r
     expected = reference.lookup(name, data, indices, axis, mode, held)
     x, positions = target.array(data) if x is None else x, target.array(indices)
     result = getattr(sa, name)(x, positions, axis=axis, mode=mode, out=out, **options)
-    actual = _read(target, result, out, [(x, data), (positions, indices)])
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    assert_same_bits(actual, expected)
+    assert_identical(_read(target, result, out, [(x, data), (positions, indices)]), expected)
 
 
 def check_affine(target, data, a, b, *, x=None, dtypes=None, out=None):
@@ -82,6 +83,54 @@ def check_affine(target, data, a, b, *, x=None, dtypes=None, out=None):
     inputs = [target.array(data) if x is None else x, placed(target, a), placed(target, b)]
     result = _read(target, sa.affine(*inputs, out=out), out, zip(inputs, (data, a, b), strict=True))
     reference.assert_close(result, reference.affine(data, a, b, *(dtypes or [np.dtype(data.dtype.name)] * 2)))
+
+
+def check_segment_softmax(target, names, data, ids, num_segments=None, *, segments=None, axis=0, where=None):
+    """Check the segment forms of softmax on NumPy inputs. `segments` is passed in place of the same ids."""
+    inputs = [(placed(target, each), each) for each in (data, ids, where)]
+    (x, _), (grouping, _), (mask, _) = inputs
+    dtype = reference.softmax_dtype("softmax", data.dtype, target.defaults)
+    for name in [names] if isinstance(names, str) else names:
+        result = getattr(sa, name)(x, grouping if segments is None else segments, num_segments, axis=axis, where=mask)
+        form = name.removeprefix("segment_")
+        expected = reference.segment_softmax(form, data, ids, _count(ids, num_segments), dtype, axis, where)
+        reference.assert_close(_read(target, result, None, inputs), expected)
+
+
+def check_broadcast(target, values, ids, *, segments=None, axis=0, **options):
+    """Check `segment_broadcast`, bit for bit. `segments` is passed in place of the same ids."""
+    x = target.array(values)
+    result = sa.segment_broadcast(x, target.array(ids) if segments is None else segments, axis=axis, **options)
+    expected = reference.lookup("take", values, ids, axis, "skip", options.get("fill_value", 0))
+    assert_identical(_read(target, result, None, [(x, values)]), expected)
+
+
+def check_gather_reduce(
+    target, table, indices, ids=None, num_segments=None, *, segments=None, dtype=None, mode="raise", **options
+):
+    """`segments` is passed in place of the same ids. `dtype` is the result's, if the weights change it."""
+    if dtype is None:
+        dtype = reference.result_dtype(options.get("reduce", "sum"), table.dtype, target.defaults)
+    count = None if ids is None else _count(ids, num_segments)
+    expected = reference.gather_reduce(table, indices, ids, count, dtype, **options)
+    inputs = [(placed(target, each), each) for each in (table, indices, ids, options.pop("weights", None))]
+    x, positions, grouping, weights = (array for array, _ in inputs)
+    grouping = grouping if segments is None else segments
+    result = sa.gather_reduce(x, positions, grouping, num_segments, weights=weights, mode=mode, **options)
+    reference.assert_close(_read(target, result, None, inputs), expected)
+
+
+def check_scatter(target, data, indices, values, axis, *, reduce=None, mode="raise"):
+    """Bit for bit, but for the cells into which values are reduced."""
+    inputs = [(placed(target, each), each) for each in (data, indices, values)]
+    result = sa.scatter(*(array for array, _ in inputs), axis, reduce=reduce, mode=mode)
+    actual = _read(target, result, None, inputs)
+    if reduce is None:
+        assert_identical(actual, reference.scatter(data, indices, values, axis))
+        return
+    reference.assert_close(actual, reference.scatter_reduce(reduce, data, indices, values, axis))
+    written, _ = reference.scatter_writes(data, indices, values, axis)
+    assert_same_bits(np.delete(actual, written), np.delete(data, written))
 
 
 def check_same_bits_on_every_run(target, call, runs=3):
@@ -138,6 +187,11 @@ def assert_equal(target, result, values, dtype=np.float32):
 def assert_same_bits(actual, expected):
     same = actual.astype(expected.dtype, copy=False).tobytes() == expected.tobytes()
     assert same
+
+
+def assert_identical(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert_same_bits(actual, expected)
 
 
 def assert_next_call_works(target):

@@ -68,3 +68,46 @@ def test_softmax_bounds_are_tight(name, unit, dtype, tolerance):
     reference.assert_close((expected.exact + 0.9 * step).astype(dtype), expected)
     with pytest.raises(AssertionError, match="1 of 2 cells are wrong"):
         reference.assert_close((expected.exact + 1.1 * step).astype(dtype), expected)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "options", "values"),
+    [
+        ("logsumexp", {}, [np.log(np.exp(1) + 2 * np.exp(4)), -np.inf, 3]),
+        ("var", {}, [2, 0, 0]),
+        ("var", {"correction": 1}, [3, 0, np.nan]),
+        ("std", {}, [2**0.5, 0, 0]),
+        ("argmin", {}, [4, -1, 1]),
+        ("argmax", {}, [0, -1, 1]),
+        ("argmax", {"where": np.arange(5) > 1}, [3, -1, -1]),
+    ],
+)
+def test_known_values_of_the_statistics(reduction, options, values):
+    data, ids = np.array([4, 3, np.nan, 4, 1]), np.array([0, 2, -1, 0, 0])
+    expected = reference.segment_reduce(reduction, data, ids, 3, FLOAT32, **options)
+    np.testing.assert_allclose(expected.exact, values, rtol=1e-14)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(FLOAT32, 1e-5), (FLOAT64, 1e-11)])
+@pytest.mark.parametrize(("reduction", "power"), [("var", 1), ("std", 0.5)])
+def test_variance_bounds_are_tight(reduction, power, dtype, tolerance):
+    expected = reference.segment_reduce(reduction, np.array([1, 5]), np.zeros(2, int), 1, dtype)
+    reference.assert_close(np.array([(4 + 4.5 * tolerance) ** power], dtype), expected)
+    with pytest.raises(AssertionError, match="1 of 1 cells are wrong"):
+        reference.assert_close(np.array([(4 + 5.5 * tolerance) ** power], dtype), expected)
+
+
+def test_known_values_of_segment_softmax():
+    expected = reference.segment_softmax("softmax", np.log([1, 7, np.nan, 4]), np.array([0, 1, 2, 0]), 2, FLOAT64)
+    np.testing.assert_allclose(expected.exact, [0.2, 1, 0, 0.8], rtol=1e-14)
+
+
+def test_known_values_of_gather_reduce():
+    table, bags, weights = np.array([1, 10]), np.array([[0, 1], [1, -1]]), np.array([[2, 1], [3, np.nan]])
+    assert reference.gather_reduce(table, bags, None, None, FLOAT32, "mean", weights).exact.tolist() == [6, 30]
+
+
+def test_known_values_of_scatter():
+    arguments = np.full((2, 3), 8), np.array([[2, 0, 2, 3]]), np.array([1, 2, 4, 5]), 1
+    assert reference.scatter(*arguments).tolist() == [[2, 8, 4], [8, 8, 8]]
+    assert reference.scatter_reduce("sum", *arguments).exact.tolist() == [[10, 8, 13], [8, 8, 8]]
