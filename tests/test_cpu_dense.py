@@ -141,7 +141,7 @@ def random_bytes(*shape):
     return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 4, 12, 63, 64, 65, 128, 1000, 65_536, 65_537])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 12, 63, 64, 65, 128, 129, 1000, 65_536, 65_537])
 def test_take_of_every_cell_size(width):
     for rows in (5, 1_200_000 // width):
         x = random_bytes(rows, width)
@@ -185,7 +185,7 @@ def test_affine_of_every_length():
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int64, np.float64])
 def test_affine_in_any_layout(dtype):
     base = (random_bytes(3, 70, 130) % 200 // 3).astype(dtype)
-    for x in (base, base.transpose(0, 2, 1), base[::-1, :, ::-3], base[..., :3]):
+    for x in (base, base.transpose(0, 2, 1), base[::-1, :, ::-3], base[..., :7], base[..., :8]):
         a, b = x[0, 0], x[:, :, :1]
         assert sa.affine(x, a, b).tobytes() == (a * x + b).tobytes()
         np.testing.assert_array_equal(sa.affine(x, a, 0.5), a * x + 0.5)

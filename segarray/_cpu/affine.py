@@ -10,14 +10,11 @@ from .._types import BOOL, FLOATS, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
 from .compiler import Kernel, compile_kernel
 from .group import Array
-from .lanes import multiply_add
-from .strided import locate, moved, native, plane_of, tiles_of
-from .vectors import Vector, add, convert, multiply
+from .strided import locate, moved, native, strides_of, tiles_of
+from .vectors import Vector, add, convert, multiply, multiply_add
 
 _X, _A, _B, _RESULT = range(4)
 _VECTOR_BYTES, _MOST_LANES = 128, 32
-#: Where a line reads one cell from each cache line, tiles are narrow, so that the next line finds them cached.
-_TRANSPOSED_COLUMNS = 64
 
 
 @cache
@@ -25,13 +22,13 @@ def _affine_kernel(product: DType, compute: DType, dtypes: tuple[DType, ...], sp
     lanes = min(_VECTOR_BYTES // compute.itemsize, _MOST_LANES)
     fused = product in FLOATS
     kind, product_kind = Vector(compute, lanes), Vector(compute if fused else product, lanes)
-    read_x, read_a, read_b = map(strided.reader, spacings)
-    write = strided.writer("dense")
+    read_x, read_a, read_b = map(strided.reader, spacings[:_RESULT])
+    write = strided.writer(spacings[_RESULT])
     # A sum of bools can be 2, which only a conversion makes true.
     sum_kind = Vector(UINT8 if compute == BOOL else compute, lanes)
 
     def affine(tasks: Any, x: Any, a: Any, b: Any, result: Any, walk: Any) -> None:
-        _, line_strides, _, strides = plane_of(walk)
+        line_strides, strides = strides_of(walk)
         for task in tasks:
             for tile in tiles_of(walk, task):
                 plane, first_line, end_line, first, end = locate(walk, tile)
@@ -56,16 +53,16 @@ def plan(primitive: Affine, *inputs: Spec) -> Callable[..., None]:
     if 0 in shape:
         return lambda x, a, b, result: None
     work = math.prod(shape) * (dtype.itemsize + inputs[_X].dtype.itemsize)
-    dtypes = (*(spec.dtype for spec in inputs), dtype)
+    specs = *inputs, *primitive.results
+    dtypes = tuple(spec.dtype for spec in specs)
 
     @lru_cache(maxsize=16)
     def for_layout(*strides: Shape) -> tuple[Kernel, Array, range]:
         each = [strided.broadcast_strides(*pair, len(shape)) for pair in zip(inputs, strides, strict=True)]
         axes = strided.merged(strided.axes_of(shape, *each, strided.dense_strides(shape, dtype.itemsize)))
-        spacings = tuple(map(strided.spacing, axes[-1].strides, inputs))
-        transposed = len(axes) > 1 and 0 < abs(axes[-2].strides[_X]) < abs(axes[-1].strides[_X])
-        walk = strided.tiled_in_order(axes, dtype.itemsize, _TRANSPOSED_COLUMNS if transposed else None)
-        return _affine_kernel(primitive.product, primitive.compute, dtypes, spacings), *walk
+        walk, tasks, columns = strided.tiled_cells(axes, dtype.itemsize)
+        spacings = tuple(map(strided.spacing, columns.strides, specs))
+        return _affine_kernel(primitive.product, primitive.compute, dtypes, spacings), walk, tasks
 
     def affine(x: Array, a: Array, b: Array, result: Array) -> None:
         x, a, b = native(x), native(a), native(b)

@@ -9,8 +9,7 @@ from llvmlite import ir
 
 from .._types import FLOAT32, FLOAT64, DType
 from .convert import constant
-from .lanes import fused_multiply_add
-from .vectors import Vector, _operation
+from .vectors import Vector, fused_multiply_add, operation
 
 #: `exp(r)` for `|r| <= ln(2) / 2`, from the constant term up: a minimax fit within 1e-7, and Taylor's series.
 _EXP_TERMS = {
@@ -37,7 +36,7 @@ def _bits(builder: Any, value: Any, dtype: DType) -> Any:
     return builder.bitcast(value, ir.VectorType(ir.IntType(8 * dtype.itemsize), value.type.count))
 
 
-@_operation
+@operation
 def exp(vector: Vector) -> Any:
     """For NaN and anything up to `overflow`. It is exact at 0, and most results that would be subnormal are 0."""
     limits = np.finfo(vector.element)
@@ -57,7 +56,7 @@ def exp(vector: Vector) -> Any:
     return vector, emit
 
 
-@_operation
+@operation
 def log(vector: Vector) -> Any:
     """For NaN, 0, +inf and positive normal numbers."""
     dtype = vector.element

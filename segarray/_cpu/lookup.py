@@ -16,7 +16,7 @@ from .._types import INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
 from .compiler import Kernel, compile_kernel
 from .group import Array
-from .strided import locate, moved, native, plane_of, shifted, tiles_of
+from .strided import locate, moved, native, shifted, strides_of, tiles_of
 from .vectors import CACHE_LINE, Vector, load, prefetch, store
 
 _X, _INDICES, _RESULT = range(3)
@@ -30,7 +30,9 @@ _INDICES_PER_CHECK = 1 << 16
 
 
 @cache
-def _lookup_kernel(index_dtype: DType, piece: int, one_piece: bool, wraps: bool, distant: bool) -> Kernel:
+def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, dense: bool) -> Kernel:
+    """Three `pieces` stand for any number more. Along a `dense` line, indices and cells are neighbours."""
+    index_size = index_dtype.itemsize
     kind = Vector(UINT8, piece)
 
     def lookup(
@@ -43,11 +45,15 @@ def _lookup_kernel(index_dtype: DType, piece: int, one_piece: bool, wraps: bool,
         fills: int,
         cell: int,
         bound: int,
+        wrap: int,
         axis_stride: int,
         ahead: int,
     ) -> None:
-        _, line_strides, _, strides = plane_of(walk)
-        last = 0 if one_piece else cell - piece
+        """A `distant` kernel fetches `ahead` cells early. A `dense` one fetches so many bytes of the next line."""
+        line_strides, strides = strides_of(walk)
+        if dense:
+            strides = 0, index_size, piece if pieces == 1 else cell, 0
+        last = 0 if pieces == 1 else cell - piece
         for task in tasks:
             for tile in tiles_of(walk, task):
                 plane, first_line, end_line, first, end = locate(walk, tile)
@@ -56,16 +62,18 @@ def _lookup_kernel(index_dtype: DType, piece: int, one_piece: bool, wraps: bool,
                     for column in range(first, end):
                         at = moved(origin, strides, column)
                         index = np.int64(shifted(indices, at[_INDICES])[0])
-                        if wraps:
-                            index += bound & index >> 63
-                        later = at[_X]
+                        later = 0
                         if distant:
                             soon = moved(origin, strides, min(column + ahead, end - 1))
                             later = soon[_X] + np.int64(shifted(indices, soon[_INDICES])[0]) * axis_stride
-                            prefetch(kind, x, later + (0 if one_piece else cell - 1))
+                            prefetch(kind, x, later + last + piece - 1)
+                        elif dense:
+                            prefetch(kind, x, origin[_X] + line_strides[_X] + column * ahead)
+                        if np.uint64(index) >= np.uint64(bound):
+                            index += wrap
                         if np.uint64(index) < np.uint64(bound):
                             source, done = at[_X] + index * axis_stride, 0
-                            while done < last:
+                            while done < (last if pieces == 3 else pieces - 1):
                                 if distant:
                                     prefetch(kind, x, later + done)
                                 store(result, at[_RESULT] + done, load(kind, x, source + done))
@@ -76,7 +84,7 @@ def _lookup_kernel(index_dtype: DType, piece: int, one_piece: bool, wraps: bool,
                                 store(result, at[_RESULT] + min(done, last), load(kind, fill, 0))
 
     bytes_arrays = dict.fromkeys(("x", "result", "fill"), UINT8)
-    return compile_kernel(lookup, (piece, one_piece, wraps, distant), **bytes_arrays, indices=index_dtype, walk=INT64)
+    return compile_kernel(lookup, (piece, pieces, distant, dense), **bytes_arrays, indices=index_dtype, walk=INT64)
 
 
 @cache
@@ -141,11 +149,15 @@ def plan(primitive: Lookup, x: Spec, indices: Spec) -> Callable[..., None]:
             cell, axes = size * cell, strided.merged(axes[:-1])
         piece = min(1 << cell.bit_length() - 1, _LARGEST_PIECE)
         distant = bound * abs(across[axis]) > _DISTANT_BYTES
-        kernel = _lookup_kernel(indices.dtype, piece, piece == cell, wraps, distant)
-        walk, tasks = strided.tiled_in_order(axes, cell)
+        walk, tasks, columns = strided.tiled_cells(axes, cell)
+        dense = columns.strides[: _RESULT + 1] == (0, indices.dtype.itemsize, cell)
+        kernel = _lookup_kernel(indices.dtype, piece, min(-(-cell // piece), 3), distant, dense)
         work = math.prod(axis.size for axis in axes) * (2 * cell + 16)
-        ahead = min(max(4096 // cell, 1), 32)
-        return kernel, tasks, work, (walk, fill, fill is not None, cell, bound, across[axis], ahead)
+        if distant:
+            ahead = min(max(4096 // cell, 1), 32)
+        else:
+            ahead = -(-bound * across[axis] // columns.size) if len(axes) > 1 else 0
+        return kernel, tasks, work, (walk, fill, fill is not None, cell, bound, bound * wraps, across[axis], ahead)
 
     def lookup(x: Array, indices: Array, result: Array) -> None:
         x, indices = native(x), native(indices)

@@ -21,14 +21,32 @@ from . import pool, strided
 from .compiler import Kernel, compile_kernel, inline
 from .exp import exp, log, overflow
 from .group import Array
-from .lanes import fold_maximum, fold_sum, if_greater, if_set, multiply_add, spread, subtract
-from .strided import Axis, locate, moved, native, plane_of, shifted, tiles_of
-from .vectors import Vector, add, convert, divide, first_lanes, load, multiply, prefetch, splat, stack_array, store
+from .strided import Axis, locate, moved, native, shifted, strides_of, tiles_of
+from .vectors import (
+    Vector,
+    add,
+    convert,
+    divide,
+    first_lanes,
+    fold_maximum,
+    fold_sum,
+    if_greater,
+    if_set,
+    load,
+    multiply,
+    multiply_add,
+    prefetch,
+    splat,
+    spread,
+    stack_array,
+    store,
+    subtract,
+)
 
 _X, _SCALE, _WHERE, _RESULT = range(4)
 _MEASURE, _WRITE = range(2)
 
-#: Four registers of AVX2, whose chains of dependent operations overlap. Short axes get half as much.
+#: Four registers of AVX2, whose chains of dependent operations overlap. Short or strided axes get half as much.
 _VECTOR_BYTES = 128
 _SHORT_VECTORS = 4
 #: The vectors that the buffer holds.
@@ -42,6 +60,8 @@ _PANEL = 1024
 #: Rows are cut into chunks until there are this many tiles.
 _ENOUGH_TILES = 64
 _MERGED_LANES = 8
+#: The second sweep fetches this many cells early.
+_FETCHED_CELLS = 512
 
 
 class _Variant(NamedTuple):
@@ -51,6 +71,8 @@ class _Variant(NamedTuple):
     lanes: int
     #: The lanes run along one row.
     along: bool
+    #: A row has several runs.
+    streams: bool
     #: Of `x`, `scale`, `where` and the result.
     dtypes: tuple[DType | None, ...]
     spacings: tuple[str, ...]
@@ -67,8 +89,9 @@ def _merge(top: Any, total: Any, next_top: Any, next_total: Any) -> Any:
 
 @cache
 def _softmax_kernel(variant: _Variant) -> Kernel:
-    form, negates, compute, lanes, along, dtypes, spacings = variant
+    form, negates, compute, lanes, along, streams, dtypes, spacings = variant
     reduces, takes_log = form == "logsumexp", form == "log_softmax"
+    writes_buffer = not (reduces or streams)
     scaled, masked = dtypes[_SCALE] is not None, dtypes[_WHERE] is not None
     read_x, read_scale, read_where = map(strided.reader, spacings[:_RESULT])
     write = strided.writer(spacings[_RESULT])
@@ -81,6 +104,29 @@ def _softmax_kernel(variant: _Variant) -> Kernel:
     largest, overflows = float(np.finfo(compute).max), overflow(compute)
     left_out = -math.inf if takes_log else 0.0
 
+    @inline
+    def read_logits(x: Any, scale: Any, where: Any, at: Any, strides: Any, count: int) -> Any:
+        value = read_x(kind, x, at[_X], strides[_X], count)
+        if scaled:
+            value = multiply(value, read_scale(kind, scale, at[_SCALE], strides[_SCALE], count))
+        if negates:
+            value = multiply(value, splat(kind, -1))
+        if masked:
+            kept = read_where(flags, where, at[_WHERE], strides[_WHERE], count)
+            value = if_set(kept, value, splat(kind, -math.inf))
+        return value
+
+    @inline
+    def write_kept(result: Any, where: Any, at: Any, strides: Any, count: int, value: Any) -> None:
+        if masked:
+            kept = read_where(flags, where, at[_WHERE], strides[_WHERE], count)
+            value = if_set(kept, value, splat(kind, left_out))
+        write(result, at[_RESULT], strides[_RESULT], count, value)
+
+    @inline
+    def norm_of(total: Any) -> Any:
+        return log(total) if takes_log else divide(splat(total, 1), total)
+
     def softmax(
         tasks: Any,
         x: Any,
@@ -91,6 +137,8 @@ def _softmax_kernel(variant: _Variant) -> Kernel:
         run: int,
         ahead: int,
         ahead_stride: int,
+        result_stride: int,
+        positions_ahead: int,
         chunk_tops: Any,
         chunk_totals: Any,
         chunks: int,
@@ -100,7 +148,7 @@ def _softmax_kernel(variant: _Variant) -> Kernel:
     ) -> None:
         """With several chunks, each tile has `slots` tops and totals, and the sweeps are separate calls."""
         buffer, tops, totals = stack_array(buffer_kind), stack_array(tops_kind), stack_array(totals_kind)
-        _, row_strides, width, strides = plane_of(walk)
+        row_strides, strides = strides_of(walk)
         lane_strides = strides if along else row_strides
         for task in tasks:
             for tile in tiles_of(walk, task):
@@ -109,80 +157,81 @@ def _softmax_kernel(variant: _Variant) -> Kernel:
                 if chunks > 1:
                     tops, totals = chunk_tops, chunk_totals
                     slot += (tile if first_sweep == _MEASURE else tile - tile % chunks) * slots
-                for sweep in range(first_sweep, (min(last_sweep, _MEASURE) if reduces else last_sweep) + 1):
-                    for start in range(first, end, run):
-                        steps = (min(run, end - start) + step - 1) // step
-                        for row in range(first_row, end_row, block):
-                            origin = moved(moved(plane, row_strides, row), strides, start)
-                            top = splat(kind, -largest)
+                for start in range(first, end if first_sweep == _MEASURE else first, run):
+                    steps = (min(run, end - start) + step - 1) // step
+                    for row in range(first_row, end_row, block):
+                        origin = moved(moved(plane, row_strides, row), strides, start)
+                        top = splat(kind, -largest)
+                        for index in range(steps):
+                            left = end - start - index * step if along else end_row - row
+                            value = read_logits(
+                                x, scale, where, moved(origin, strides, index * step), lane_strides, left
+                            )
+                            if left < lanes:
+                                value = first_lanes(value, left, splat(kind, -math.inf))
+                            store(buffer, index * lanes, value)
+                            top = if_greater(value, top, value, top)  # A NaN reaches the total anyway.
+                        row_top = fold_maximum(top_kind, top)
+                        if reduces:  # With a finite top, +inf makes the total +inf and not NaN.
+                            row_top = if_greater(row_top, splat(row_top, largest), splat(row_top, largest), row_top)
+
+                        top, total, index = spread(kind, row_top), splat(total_kind, 0), 0
+                        while index < steps:
+                            partial, stop = splat(kind, 0), min(index + _ADDITIONS, steps)
+                            while index < stop:
+                                prefetch(kind, shifted(x, origin[_X] + ahead + index * ahead_stride), 0)
+                                if writes_buffer:
+                                    prefetch(kind, shifted(result, origin[_RESULT] + index * result_stride), 0)
+                                value = subtract(load(kind, buffer, index * lanes), top)
+                                if reduces:
+                                    value = if_greater(value, splat(kind, overflows), splat(kind, overflows), value)
+                                value = exp(value)
+                                if writes_buffer and not takes_log:
+                                    store(buffer, index * lanes, value)
+                                partial = add(partial, value)
+                                index += 1
+                            total = add(total, convert(total_kind, fold_sum(top_kind, partial)))
+
+                        if writes_buffer:
+                            norm = spread(kind, norm_of(convert(top_kind, total)))
                             for index in range(steps):
-                                at = moved(origin, strides, index * step)
-                                left = end - start - index * step if along else end_row - row
-                                value = read_x(kind, x, at[_X], lane_strides[_X], left)
-                                if scaled:
-                                    factor = read_scale(kind, scale, at[_SCALE], lane_strides[_SCALE], left)
-                                    value = multiply(value, factor)
-                                if negates:
-                                    value = multiply(value, splat(kind, -1))
-                                if masked:
-                                    kept = read_where(flags, where, at[_WHERE], lane_strides[_WHERE], left)
-                                    value = if_set(kept, value, splat(kind, -math.inf))
-                                if left < lanes:
-                                    value = first_lanes(value, left, splat(kind, -math.inf))
-                                store(buffer, index * lanes, value)
-                                top = if_greater(value, top, value, top)  # A NaN reaches the total anyway.
+                                value = load(kind, buffer, index * lanes)
+                                value = subtract(subtract(value, top), norm) if takes_log else multiply(value, norm)
+                                left = end - index * step if along else end_row - row
+                                write_kept(
+                                    result, where, moved(origin, strides, index * step), lane_strides, left, value
+                                )
+                        else:
+                            if streams and start > first:
+                                old_top, old_total = (
+                                    load(top_kind, tops, slot + row),
+                                    load(total_kind, totals, slot + row),
+                                )
+                                row_top, total = _merge(old_top, old_total, row_top, total)
+                            store(tops, slot + row, row_top)
+                            store(totals, slot + row, total)
 
-                            row_top = fold_maximum(top_kind, top)
-                            if reduces:  # With a finite top, +inf makes the total +inf and not NaN.
-                                limit = splat(top_kind, largest)
-                                row_top = if_greater(row_top, limit, limit, row_top)
-                            elif sweep == _WRITE:
-                                row_top = load(top_kind, tops, slot + row)
-                            top = spread(kind, row_top)
-                            total = splat(total_kind, 0)
-                            index = steps if takes_log and sweep == _WRITE else 0
-                            while index < steps:
-                                partial, stop = splat(kind, 0), min(index + _ADDITIONS, steps)
-                                while index < stop:
-                                    prefetch(kind, shifted(x, origin[_X] + ahead + index * ahead_stride), 0)
-                                    value = subtract(load(kind, buffer, index * lanes), top)
-                                    if reduces:
-                                        most = splat(kind, overflows)
-                                        value = if_greater(value, most, most, value)
-                                    value = exp(value)
-                                    if not (reduces or takes_log):
-                                        store(buffer, index * lanes, value)
-                                    partial = add(partial, value)
-                                    index += 1
-                                total = add(total, convert(total_kind, fold_sum(top_kind, partial)))
-
-                            if sweep == _WRITE:
-                                total = load(total_kind, totals, slot + row)
-                            elif reduces or width > run:
-                                if start > first:
-                                    so_far = load(top_kind, tops, slot + row), load(total_kind, totals, slot + row)
-                                    row_top, total = _merge(so_far[0], so_far[1], row_top, total)
-                                store(tops, slot + row, row_top)
-                                store(totals, slot + row, total)
-                                continue
-                            if not reduces:
-                                row_sum = convert(top_kind, total)
-                                norm = spread(kind, log(row_sum) if takes_log else divide(splat(top_kind, 1), row_sum))
-                                for index in range(steps):
-                                    at = moved(origin, strides, index * step)
-                                    left = end - start - index * step if along else end_row - row
-                                    value = load(kind, buffer, index * lanes)
-                                    value = subtract(subtract(value, top), norm) if takes_log else multiply(value, norm)
-                                    if masked:
-                                        kept = read_where(flags, where, at[_WHERE], lane_strides[_WHERE], left)
-                                        value = if_set(kept, value, splat(kind, left_out))
-                                    write(result, at[_RESULT], lane_strides[_RESULT], left, value)
-
-                if reduces and last_sweep == _WRITE and first == 0:
-                    for row in range(first_row, end_row, lanes):
+                if writes_buffer or last_sweep == _MEASURE:
+                    continue
+                if reduces:
+                    for row in range(first_row, end_row if first == 0 else first_row, lanes):
                         value = add(load(kind, tops, slot + row), log(load(kind, totals, slot + row)))
                         stride = row_strides[_RESULT]
                         write(result, plane[_RESULT] + row * stride, stride, end_row - row, value)
+                    continue
+                for row in range(first_row, end_row, block):
+                    store(buffer, row - first_row, norm_of(load(top_kind, totals, slot + row)))
+                for start in range(first, end, step):
+                    for row in range(first_row, end_row, block):
+                        at = moved(moved(plane, row_strides, row), strides, start)
+                        left = end - start if along else end_row - row
+                        prefetch(kind, shifted(x, at[_X] + positions_ahead * strides[_X]), 0)
+                        prefetch(kind, shifted(result, at[_RESULT] + positions_ahead * strides[_RESULT]), 0)
+                        value = read_logits(x, scale, where, at, lane_strides, left)
+                        value = subtract(value, spread(kind, load(top_kind, tops, slot + row)))
+                        norm = spread(kind, load(top_kind, buffer, row - first_row))
+                        value = subtract(value, norm) if takes_log else multiply(exp(value), norm)
+                        write_kept(result, where, at, lane_strides, left, value)
 
     arrays = {name: dtype or BOOL for name, dtype in zip(("x", "scale", "where", "result"), dtypes, strict=True)}
     return compile_kernel(softmax, variant, **arrays, walk=INT64, chunk_tops=compute, chunk_totals=FLOAT64)
@@ -209,18 +258,34 @@ def _round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
-def _lanes_for(axis: Axis, compute: DType) -> int:
-    lanes = _VECTOR_BYTES // compute.itemsize
-    return lanes if axis.size >= _SHORT_VECTORS * lanes else lanes // 2
+def _lanes_for(axis: Axis, x: Spec, compute: DType) -> int:
+    lanes, is_dense = _VECTOR_BYTES // compute.itemsize, axis.strides[_X] == x.dtype.itemsize
+    return lanes if is_dense and axis.size >= _SHORT_VECTORS * lanes else lanes // 2
 
 
-def _cost(axis: Axis, along: bool, specs: tuple[Spec | None, ...], compute: DType) -> float:
+def _cost(axis: Axis, along: bool, specs: tuple[Any, ...], compute: DType) -> float:
     """Roughly the cycles that a cell takes with the lanes on this axis."""
     apart = sum(strided.spacing(*each) == "apart" for each in zip(axis.strides, specs, strict=True))
-    # Lanes that are far apart each use a small part of a cache line.
-    distance = min(abs(axis.strides[_X]), 1024) / 1024
-    padded = _round_up(axis.size, _lanes_for(axis, compute))
+    # Lanes that are far apart each use a small part of a cache line. That hurts most in writing a row.
+    distance = (min(abs(axis.strides[_X]), 1024) + along * 2 * min(axis.strides[_RESULT], 1024)) / 1024
+    padded = _round_up(axis.size, _lanes_for(axis, specs[_X], compute))
     return (padded + 48 * along) / axis.size + 0.8 * apart + distance
+
+
+def _prefetches(variant: _Variant, row: Axis, rows: Axis, run: int) -> tuple[int, int, int]:
+    """What each step of `exp` fetches, in bytes: how far ahead in `x`, the stride there, and the result's stride."""
+    if variant.along:
+        positions = run if variant.streams else max(row.size, 2 * _FETCHED_CELLS)
+        return row.strides[_X] * positions, row.strides[_X] * variant.lanes, row.strides[_RESULT] * variant.lanes
+    # Narrow rows lie one after another, so the steps share out the bytes of a block.
+    x_stride, result_stride = (
+        rows.strides[at] * variant.lanes // row.size if variant.spacings[at] == "apart" else row.strides[at]
+        for at in (_X, _RESULT)
+    )
+    blocks = 4 if variant.spacings[_X] == "apart" else 2
+    if variant.streams and rows.size <= 2 * blocks * variant.lanes:
+        return run * row.strides[_X], x_stride, result_stride
+    return blocks * variant.lanes * rows.strides[_X], x_stride, result_stride
 
 
 def _plan_walk(primitive: Softmax, specs: tuple[Any, ...], row: Axis, others: list[Axis]) -> Callable[..., None]:
@@ -229,39 +294,34 @@ def _plan_walk(primitive: Softmax, specs: tuple[Any, ...], row: Axis, others: li
     along = _cost(row, True, specs, compute) <= _cost(across, False, specs, compute)
     rows = others.pop(-1 if along else others.index(across))
     lane_axis = row if along else rows
-    lanes = _lanes_for(lane_axis, compute)
+    lanes = _lanes_for(lane_axis, specs[_X], compute)
     spacings = [*map(strided.spacing, lane_axis.strides, specs)]
     if reduces:
         spacings[_RESULT] = strided.spacing(rows.strides[_RESULT], specs[_RESULT])
     dtypes = tuple(spec and spec.dtype for spec in specs)
-    kernel = _softmax_kernel(_Variant(primitive.form, primitive.negates, compute, lanes, along, dtypes, (*spacings,)))
+    streams = row.size > (_BUFFERED * lanes if along else _ADDITIONS)
+    variant = _Variant(primitive.form, primitive.negates, compute, lanes, along, streams, dtypes, (*spacings,))
+    kernel = _softmax_kernel(variant)
 
     planes = math.prod(axis.size for axis in others)
     cells = planes * rows.size * row.size
     cell_bytes = compute.itemsize * (2 if reduces else 3)
-    cells_per_task = strided.task_cells(cells, specs[_RESULT].dtype.itemsize)
+    cells_per_task = strided.task_cells(cells, primitive.results[0].dtype.itemsize)
     block, step = (1, lanes) if along else (lanes, 1)
     run, chunk = _BUFFERED * step, row.size
     height = min(_round_up(cells_per_task // row.size or 1, block), _PANEL)
-    if row.size > (run if along else _ADDITIONS):
+    if streams:
         run = _RUN_ALONG * step if along else _RUN_ACROSS
-        height = 1 if along else min(_round_up(rows.size, block), _PANEL)
+        interleaved = abs(rows.strides[_X]) < abs(row.strides[_X])
+        height = min(rows.size, _PANEL) if interleaved or not along else 1
         wanted = -(-_ENOUGH_TILES // (planes * -(-rows.size // height)))
         chunk = _round_up(max(row.size // wanted, (1 << 15) // height, 8 * run), run)
     walk, tasks = strided.tiled(others, rows, row, height, chunk, cells_per_task)
 
-    x_step = row.strides[_X] * step
-    x_block = rows.strides[_X] * block
-    if along:
-        ahead = x_step * (run // step if row.size > run else -(-max(row.size, 1024) // step)), x_step
-    elif spacings[_X] == "apart":
-        ahead = 4 * x_block, x_block // row.size
-    else:
-        ahead = 2 * x_block if rows.size > 4 * block else run * x_step, x_step
-    work, chunks, sizes = cells * cell_bytes, -(-row.size // chunk), (walk, run, *ahead)
+    work, chunks = cells * cell_bytes, -(-row.size // chunk)
+    sizes = walk, run, *_prefetches(variant, row, rows, run), -(-_FETCHED_CELLS // height)
     if chunks == 1:
-        last_sweep = _WRITE if reduces or row.size > run else _MEASURE
-        arguments = (*sizes, None, None, 1, 0, _MEASURE, last_sweep)
+        arguments = (*sizes, None, None, 1, 0, _MEASURE, _WRITE)
         return lambda *arrays: pool.run(kernel, tasks, work, *arrays, *arguments)
 
     panels, slots = planes * -(-rows.size // height), _round_up(height, max(lanes, _MERGED_LANES))
@@ -294,7 +354,7 @@ def _plan_copy(primitive: Softmax, x: Spec, scale: Spec | None, where: Spec | No
         ]
         if reduces:
             return run(*inputs, result)
-        moved_result = inputs[_X] if x.dtype == result.dtype == inputs[_X].dtype else np.empty(*results[0])
+        moved_result = inputs[_X] if x.dtype == result.dtype else np.empty(*results[0])
         run(*inputs, moved_result)
         result.transpose(order)[...] = moved_result
 
@@ -304,18 +364,16 @@ def _plan_copy(primitive: Softmax, x: Spec, scale: Spec | None, where: Spec | No
 def plan(primitive: Softmax, x: Spec, scale: Spec | None, where: Spec | None) -> Callable[..., None]:
     if 0 in x.shape:
         return lambda x, scale, where, result: result.fill(-math.inf)
-    specs, rank = (x, scale, where, primitive.results[0]), len(x.shape)
+    specs, rank, dtype = (x, scale, where, primitive.results[0]), len(x.shape), primitive.results[0].dtype
     reduced = primitive.axes if primitive.form == "logsumexp" else ()
-    written = Spec(tuple(1 if at in reduced else size for at, size in enumerate(x.shape)), specs[_RESULT].dtype)
-    result_strides = strided.broadcast_strides(
-        written, strided.dense_strides(written.shape, written.dtype.itemsize), rank
-    )
+    written = Spec(tuple(1 if at in reduced else size for at, size in enumerate(x.shape)), dtype)
+    result_strides = strided.broadcast_strides(written, strided.dense_strides(written.shape, dtype.itemsize), rank)
 
     @lru_cache(maxsize=16)
     def for_layout(*strides: Shape) -> Callable[..., None]:
         inputs = [strided.broadcast_strides(spec, each, rank) for spec, each in zip(specs, strides, strict=False)]
         axes = strided.axes_of(x.shape, *inputs, result_strides)
-        row = strided.merged(axes[at] for at in primitive.axes)
+        row = strided.merged(sorted((axes[at] for at in primitive.axes), key=lambda axis: -abs(axis.strides[_X])))
         if len(row) > 1:
             return _plan_copy(primitive, x, scale, where)
         others = strided.merged(axis for at, axis in enumerate(axes) if at not in primitive.axes)

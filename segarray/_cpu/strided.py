@@ -16,12 +16,16 @@ from .._types import INT64, Shape, Spec
 from .compiler import Pointer, inline
 from .convert import cast
 from .group import Array
-from .vectors import Vector, _address, _operation, _repeat
+from .vectors import CACHE_LINE, Vector, operation, repeat, shuffle, vector_address
 
 _ARRAYS = 4
-#: The table holds the tiles of a task, their number, a tile's lines and columns, and then the axes.
-_COLUMNS, _LINES, _PLANES = (4 + at * (1 + _ARRAYS) for at in range(3))
 _AXIS_ENTRIES = 1 + _ARRAYS
+#: The table holds the tiles in a task, the tiles in all, a tile's height and width, and then the axes.
+_COLUMNS, _LINES, _PLANES = (4 + at * _AXIS_ENTRIES for at in range(3))
+#: Shorter lines cost more to start than to walk, so they trade places with the columns.
+_FEW_COLUMNS = 8
+#: A tile whose lines share cache lines is small enough that each finds what the one before fetched.
+_CACHED_LINES, _CACHED_COLUMNS = 64, 256
 _PAGE = 4096
 _LONG = ir.IntType(64)
 _OFFSETS = types.UniTuple(types.int64, _ARRAYS)
@@ -80,14 +84,19 @@ def tiled(
     return np.array([batch, tiles, height, width, *axes], INT64), range(-(-tiles // batch))
 
 
-def tiled_in_order(axes: Sequence[Axis], cell_bytes: int, most_columns: int | None = None) -> tuple[Array, range]:
+def tiled_cells(axes: Sequence[Axis], cell_bytes: int) -> tuple[Array, range, Axis]:
+    """The table, the tasks and the columns of a walk that may visit its cells in any order."""
     *planes, lines, columns = axes if len(axes) > 1 else (UNIT_AXIS, *axes)
-    cells = task_cells(math.prod(axis.size for axis in axes), cell_bytes)
-    width = min(columns.size, most_columns or cells)
-    return tiled(planes, lines, columns, cells // width or 1, width, cells)
+    cells = width = task_cells(math.prod(axis.size for axis in axes), cell_bytes)
+    height = cells // columns.size or 1
+    if columns.size < min(lines.size, _FEW_COLUMNS) and cell_bytes < CACHE_LINE:
+        lines, columns, height, width = columns, lines, _FEW_COLUMNS, _CACHED_COLUMNS
+    elif 0 < abs(lines.strides[0]) < CACHE_LINE <= abs(columns.strides[0]):
+        height, width = _CACHED_LINES, _CACHED_COLUMNS
+    return *tiled(planes, lines, columns, height, width, cells), columns
 
 
-@_operation
+@operation
 def _strides(walk: Pointer, axis: Any) -> Any:
     def emit(context: Any, builder: Any, table: Any, at: Any) -> Any:
         entries = [builder.gep(table, [builder.add(at, _LONG(1 + each))]) for each in range(_ARRAYS)]
@@ -96,7 +105,7 @@ def _strides(walk: Pointer, axis: Any) -> Any:
     return _OFFSETS, emit
 
 
-@_operation
+@operation
 def moved(offsets: Any, strides: Any, steps: Any) -> Any:
     def emit(context: Any, builder: Any, starts: Any, each: Any, count: Any) -> Any:
         pairs = zip(cgutils.unpack_tuple(builder, starts), cgutils.unpack_tuple(builder, each), strict=True)
@@ -106,9 +115,9 @@ def moved(offsets: Any, strides: Any, steps: Any) -> Any:
 
 
 @inline
-def plane_of(walk: Any) -> Any:
-    """The number of lines, their strides, the number of columns, and theirs."""
-    return walk[_LINES], _strides(walk, _LINES), walk[_COLUMNS], _strides(walk, _COLUMNS)
+def strides_of(walk: Any) -> Any:
+    """Those of the lines, and those of the columns."""
+    return _strides(walk, _LINES), _strides(walk, _COLUMNS)
 
 
 @inline
@@ -131,7 +140,7 @@ def locate(walk: Any, tile: int) -> Any:
     return offsets, line, min(line + height, walk[_LINES]), column, min(column + width, walk[_COLUMNS])
 
 
-@_operation
+@operation
 def shifted(array: Pointer, offset: Any) -> Any:
     return array, lambda context, builder, pointer, by: _shift(builder, pointer, by)
 
@@ -157,6 +166,15 @@ def _either(builder: Any, condition: Any, usual: Callable[[], Any], otherwise: C
     return value
 
 
+def _lane_addresses(builder: Any, first: Any, stride: Any, lanes: int, count: Any = None) -> list[Any]:
+    """The lanes past `count` get the address of the first."""
+    offsets = [builder.mul(stride, _LONG(lane)) for lane in range(lanes)]
+    if count is not None:
+        inside = [builder.icmp_signed("<", _LONG(lane), count) for lane in range(lanes)]
+        offsets = [builder.select(*pair, _LONG(0)) for pair in zip(inside, offsets, strict=True)]
+    return [_shift(builder, first, offset) for offset in offsets]
+
+
 @cache
 def reader(spaced: str) -> Callable[..., Any]:
     def read(kind: Vector, array: Pointer, offset: Any, stride: Any, count: Any) -> Any:
@@ -164,42 +182,38 @@ def reader(spaced: str) -> Callable[..., Any]:
 
         def emit(context: Any, builder: Any, _: Any, pointer: Any, at: Any, step: Any, wanted: Any) -> Any:
             first = _shift(builder, pointer, at)
-            stored = ir.VectorType(first.type.pointee, kind.lanes)
+            stored, itemsize = ir.VectorType(first.type.pointee, kind.lanes), array.element.itemsize
 
-            def element(lane: Any) -> Any:
-                return builder.load(_shift(builder, first, builder.mul(step, lane)), align=1)
-
-            def whole() -> Any:
-                if spaced == "dense":
-                    return builder.load(_address(builder, first, _LONG(0), kind.lanes), align=1)
+            def gathered(limit: Any = None) -> Any:
                 value = stored(ir.Undefined)
-                for lane in map(_LONG, range(kind.lanes)):
-                    value = builder.insert_element(value, element(lane), lane)
+                for lane, address in enumerate(_lane_addresses(builder, first, step, kind.lanes, limit)):
+                    value = builder.insert_element(value, builder.load(address, align=1), _LONG(lane))
                 return value
 
-            def part() -> Any:
+            def whole() -> Any:
+                return builder.load(builder.bitcast(first, stored.as_pointer()), align=1)
+
+            def copied() -> Any:
                 room = cgutils.alloca_once(builder, stored)
-                with cgutils.for_range(builder, wanted) as loop:
-                    builder.store(element(loop.index), builder.gep(builder.bitcast(room, first.type), [loop.index]))
+                cgutils.raw_memcpy(builder, room, first, wanted, itemsize)
                 return builder.load(room)
 
-            def part_of_dense() -> Any:
+            def part() -> Any:
                 # Reading past the end is safe within a page.
                 start = builder.and_(builder.ptrtoint(first, _LONG), _LONG(_PAGE - 1))
-                fits = builder.icmp_signed("<=", start, _LONG(_PAGE - kind.lanes * array.element.itemsize))
-                return _either(builder, fits, whole, part)
+                fits = builder.icmp_signed("<=", start, _LONG(_PAGE - kind.lanes * itemsize))
+                return _either(builder, fits, whole, copied)
 
             if spaced == "same":
-                single = _repeat(builder, element(_LONG(0)), 1)
-                single = cast(builder, single, array.element, kind.element)
-                return _repeat(builder, builder.extract_element(single, _LONG(0)), kind.lanes)
-            is_whole = builder.icmp_signed(">=", wanted, _LONG(kind.lanes))
-            value = _either(builder, is_whole, whole, part_of_dense if spaced == "dense" else part)
+                single = cast(builder, repeat(builder, builder.load(first, align=1), 1), array.element, kind.element)
+                return shuffle(builder, single, [0] * kind.lanes, kind.lanes)
+            ways = (whole, part) if spaced == "dense" else (gathered, lambda: gathered(wanted))
+            value = _either(builder, builder.icmp_signed(">=", wanted, _LONG(kind.lanes)), *ways)
             return cast(builder, value, array.element, kind.element)
 
         return kind, emit
 
-    return _operation(read)
+    return operation(read)
 
 
 @cache
@@ -210,30 +224,23 @@ def writer(spaced: str) -> Callable[..., Any]:
         def emit(context: Any, builder: Any, pointer: Any, at: Any, step: Any, wanted: Any, value: Any) -> None:
             first = _shift(builder, pointer, at)
             stored = cast(builder, value, vector.element, array.element)
-
-            def put(lane: Any, element: Any) -> None:
-                builder.store(element, _shift(builder, first, builder.mul(step, lane)), align=1)
-
-            with builder.if_else(builder.icmp_signed(">=", wanted, _LONG(vector.lanes)), likely=True) as (whole, part):
-                with whole:
-                    if spaced == "dense":
-                        builder.store(stored, _address(builder, first, _LONG(0), vector.lanes), align=1)
-                    else:
-                        for lane in map(_LONG, range(vector.lanes)):
-                            put(lane, builder.extract_element(stored, lane))
-                with part:
-                    room = cgutils.alloca_once(builder, stored.type)
-                    builder.store(stored, room)
-                    lanes = builder.bitcast(room, first.type)
-                    if spaced == "dense":
-                        _copy_by_bits(builder, lanes, first, wanted, vector.lanes)
-                    else:
-                        with cgutils.for_range(builder, wanted) as loop:
-                            put(loop.index, builder.load(builder.gep(lanes, [loop.index])))
+            with builder.if_else(builder.icmp_signed(">=", wanted, _LONG(vector.lanes)), likely=True) as branches:
+                for branch, limit in zip(branches, (None, wanted), strict=True):
+                    with branch:
+                        if spaced != "dense":
+                            addresses = _lane_addresses(builder, first, step, vector.lanes, limit)
+                            # The first lane comes last, to overwrite the lanes that share its address.
+                            for lane in reversed(range(vector.lanes)):
+                                builder.store(builder.extract_element(stored, _LONG(lane)), addresses[lane], align=1)
+                        elif limit is None:
+                            builder.store(stored, builder.bitcast(first, stored.type.as_pointer()), align=1)
+                        else:
+                            room = builder.bitcast(cgutils.alloca_once_value(builder, stored), first.type)
+                            _copy_by_bits(builder, room, first, limit, vector.lanes)
 
         return types.none, emit
 
-    return _operation(write)
+    return operation(write)
 
 
 def _copy_by_bits(builder: Any, source: Any, target: Any, count: Any, limit: int) -> None:
@@ -241,5 +248,5 @@ def _copy_by_bits(builder: Any, source: Any, target: Any, count: Any, limit: int
     for piece in (1 << bit for bit in range(limit.bit_length() - 1)):
         with builder.if_then(builder.icmp_signed("!=", builder.and_(count, _LONG(piece)), _LONG(0))):
             start = builder.and_(count, _LONG(-2 * piece))
-            value = builder.load(_address(builder, source, start, piece), align=1)
-            builder.store(value, _address(builder, target, start, piece), align=1)
+            value = builder.load(vector_address(builder, source, start, piece), align=1)
+            builder.store(value, vector_address(builder, target, start, piece), align=1)

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
 
-from .._types import FLOATS, DType
+from .._types import FLOATS, INT32, DType
 from .compiler import Pointer, scalar_type
 from .convert import cast, constant, element_type
 
@@ -35,7 +35,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(element_type(vector.element), vector.held))
 
 
-def _operation(define: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+def operation(define: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
     """A function for kernels, from `(*types) -> (result type, (context, builder, *values) -> value)`."""
 
     def resolve(typing: Any, *arguments: Any, **named: Any) -> Any:
@@ -47,89 +47,123 @@ def _operation(define: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     typing = inspect.Parameter("typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     resolve.__signature__ = inspect.Signature([typing, *parameters])  # type: ignore[attr-defined]
     resolve.__name__ = define.__name__
-    operation: Callable[..., Any] = intrinsic(resolve)
-    return operation
+    defined: Callable[..., Any] = intrinsic(resolve)
+    return defined
 
 
-def _address(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
+def vector_address(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
     return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(pointer.type.pointee, lanes).as_pointer())
 
 
-def _shuffle(builder: Any, value: Any, lanes: Sequence[int], length: int) -> Any:
+def shuffle(builder: Any, value: Any, lanes: Sequence[int], length: int) -> Any:
     """Those lanes of `value`, then undefined ones up to `length`."""
     picks = [_WORD(lane) for lane in lanes] + [_WORD(value.type.count)] * (length - len(lanes))
     return builder.shuffle_vector(value, value.type(ir.Undefined), ir.VectorType(_WORD, length)(picks))
 
 
-def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, _WORD(0))
-    return _shuffle(builder, single, [0] * lanes, lanes)
+    return shuffle(builder, single, [0] * lanes, lanes)
 
 
-@_operation
+@operation
 def load(kind: Vector, array: Pointer, index: Any) -> Any:
     """The elements from `array[index]` on, converted to `kind`."""
 
     def emit(context: Any, builder: Any, _: Any, pointer: Any, at: Any) -> Any:
-        stored = builder.load(_address(builder, pointer, at, kind.lanes), align=1)
-        padded = _shuffle(builder, stored, range(kind.lanes), kind.held)
+        stored = builder.load(vector_address(builder, pointer, at, kind.lanes), align=1)
+        padded = shuffle(builder, stored, range(kind.lanes), kind.held)
         return cast(builder, padded, array.element, kind.element)
 
     return kind, emit
 
 
-@_operation
+@operation
 def store(array: Pointer, index: Any, vector: Vector) -> Any:
     """Write from `array[index]` on, converting to the array's dtype."""
 
     def emit(context: Any, builder: Any, pointer: Any, at: Any, value: Any) -> None:
         stored = cast(builder, value, vector.element, array.element)
-        stored = _shuffle(builder, stored, range(vector.lanes), vector.lanes)
-        builder.store(stored, _address(builder, pointer, at, vector.lanes), align=1)
+        stored = shuffle(builder, stored, range(vector.lanes), vector.lanes)
+        builder.store(stored, vector_address(builder, pointer, at, vector.lanes), align=1)
 
     return types.none, emit
 
 
-@_operation
+@operation
 def convert(kind: Vector, vector: Vector) -> Any:
     return kind, lambda context, builder, _, value: cast(builder, value, vector.element, kind.element)
 
 
-@_operation
+@operation
 def splat(like: Vector, number: Any) -> Any:
     """`number` in every lane of a vector type, or of a vector's type."""
 
     def emit(context: Any, builder: Any, _: Any, value: Any) -> Any:
-        return _repeat(builder, context.cast(builder, value, number, scalar_type(like.element)), like.held)
+        return repeat(builder, context.cast(builder, value, number, scalar_type(like.element)), like.held)
 
     return like, emit
 
 
-@_operation
+@operation
 def first_lanes(vector: Vector, count: Any, rest: Vector) -> Any:
     """The first `count` lanes of `vector`, and the others of `rest`."""
 
     def emit(context: Any, builder: Any, value: Any, taken: Any, other: Any) -> Any:
-        limit = _repeat(builder, builder.trunc(taken, _WORD), vector.held)
+        limit = repeat(builder, builder.trunc(taken, _WORD), vector.held)
         lanes = limit.type([_WORD(i) for i in range(vector.held)])
         return builder.select(builder.icmp_signed("<", lanes, limit), value, other)
 
     return vector, emit
 
 
-@_operation
+@operation
+def if_same(value: Vector, extreme: Vector, then: Vector, otherwise: Vector) -> Any:
+    """Where `value` is the `extreme` that it took part in: it is equal, or it is a NaN."""
+
+    def emit(context: Any, builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        if value.element not in FLOATS:
+            return builder.select(builder.icmp_signed("==", a, b), yes, no)
+        same = builder.or_(builder.fcmp_ordered("==", a, b), builder.fcmp_unordered("uno", a, constant(a, 0)))
+        return builder.select(same, yes, no)
+
+    return then, emit
+
+
+@operation
+def row_numbers(rows: Vector, row: Vector, first: Any) -> Any:
+    """The row of each lane of `rows`, which holds rows as wide as `row` from number `first` on."""
+
+    def emit(context: Any, builder: Any, _: Any, __: Any, number: Any) -> Any:
+        numbers = repeat(builder, builder.trunc(number, _WORD), rows.held)
+        return builder.add(numbers, numbers.type([_WORD(lane % rows.lanes // row.lanes) for lane in range(rows.held)]))
+
+    return Vector(INT32, rows.lanes), emit
+
+
+@operation
+def square_root(vector: Vector) -> Any:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        name, signature = f"llvm.sqrt.v{vector.held}{value.type.element.intrinsic_name}", [value.type]
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(value.type, signature), name)
+        return builder.call(function, [value])
+
+    return vector, emit
+
+
+@operation
 def halves(vector: Vector) -> Any:
     half = vector.lanes // 2
     pair = types.UniTuple(Vector(vector.element, half), 2)
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        parts = [_shuffle(builder, value, range(start, start + half), pair.dtype.held) for start in (0, half)]
+        parts = [shuffle(builder, value, range(start, start + half), pair.dtype.held) for start in (0, half)]
         return context.make_tuple(builder, pair, parts)
 
     return pair, emit
 
 
-@_operation
+@operation
 def differences(left: Vector, right: Vector) -> Any:
     """A bit for each of 64 integer lanes, set where the two differ."""
 
@@ -139,7 +173,7 @@ def differences(left: Vector, right: Vector) -> Any:
     return types.int64, emit
 
 
-@_operation
+@operation
 def prefetch(kind: Vector, array: Pointer, index: Any) -> Any:
     """Start to fetch what `load` would read. Any index is safe."""
 
@@ -153,7 +187,7 @@ def prefetch(kind: Vector, array: Pointer, index: Any) -> Any:
     return types.none, emit
 
 
-@_operation
+@operation
 def stack_array(kind: Vector) -> Any:
     """A pointer to room for one `kind`, private to the thread."""
 
@@ -168,7 +202,7 @@ def _arithmetic(for_floats: str, for_integers: str) -> Callable[..., Any]:
         name = for_floats if left.element in FLOATS else for_integers
         return left, lambda context, builder, a, b: getattr(builder, name)(a, b)
 
-    return _operation(arithmetic)
+    return operation(arithmetic)
 
 
 def _extreme(beats: str) -> Callable[..., Any]:
@@ -183,11 +217,63 @@ def _extreme(beats: str) -> Callable[..., Any]:
 
         return left, emit
 
-    return _operation(extreme)
+    return operation(extreme)
+
+
+def fused_multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """LLVM code for `a * b + c`, rounded once where the machine has an instruction for it."""
+    name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type] * 3), name)
+    return builder.call(function, [a, b, c])
+
+
+@operation
+def multiply_add(left: Vector, right: Vector, addend: Vector) -> Any:
+    """For floats."""
+    return left, lambda context, builder, a, b, c: fused_multiply_add(builder, a, b, c)
+
+
+@operation
+def if_greater(left: Vector, right: Vector, then: Vector, otherwise: Vector) -> Any:
+    """Compares floats, so a NaN chooses `otherwise`."""
+    return then, lambda context, builder, a, b, yes, no: builder.select(builder.fcmp_ordered(">", a, b), yes, no)
+
+
+@operation
+def if_set(flags: Vector, then: Vector, otherwise: Vector) -> Any:
+    def emit(context: Any, builder: Any, mask: Any, yes: Any, no: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("!=", mask, constant(mask, 0)), yes, no)
+
+    return then, emit
+
+
+@operation
+def spread(kind: Vector, vector: Vector) -> Any:
+    """`vector` over and over, up to the lanes of `kind`."""
+    picks = [lane % vector.lanes for lane in range(kind.lanes)]
+    return kind, lambda context, builder, _, value: shuffle(builder, value, picks, kind.held)
+
+
+def _fold(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def fold(kind: Vector, vector: Vector) -> Any:
+        """Combine the halves of a vector of floats until it has the lanes of `kind`."""
+
+        def emit(context: Any, builder: Any, _: Any, value: Any) -> Any:
+            while (half := value.type.count // 2) >= kind.lanes:
+                value = combine(builder, *(shuffle(builder, value, range(at, at + half), half) for at in (0, half)))
+            return shuffle(builder, value, range(kind.lanes), kind.held)
+
+        return Vector(vector.element, kind.lanes), emit
+
+    return operation(fold)
 
 
 add = _arithmetic("fadd", "add")
+subtract = _arithmetic("fsub", "sub")
 multiply = _arithmetic("fmul", "mul")
 divide = _arithmetic("fdiv", "sdiv")
 minimum = _extreme("<")
 maximum = _extreme(">")
+fold_sum = _fold(lambda builder, a, b: builder.fadd(a, b))
+#: For vectors without NaN.
+fold_maximum = _fold(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
