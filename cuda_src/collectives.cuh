@@ -62,30 +62,24 @@ template <class T> Prefix<T> block_prefix(T value) {
   return {from_lane(warps - own, warp_index()) + running - value, from_lane(warps, 31)};
 }
 
-// A grid barrier that also gives the OR of every thread's bits. `votes` has a word for each block.
-inline u32 grid_or(u32 bits, u32* votes) {
-  __shared__ u32 of_block, of_grid;
+// A barrier that also gives the OR of every thread's bits.
+inline u32 block_or(u32 bits) {
+  __shared__ u32 all;
   __syncthreads();
-  if (threadIdx.x == 0) of_block = of_grid = 0;
+  if (threadIdx.x == 0) all = 0;
   __syncthreads();
-  if (bits) atomicOr(&of_block, bits);
+  if (bits) atomicOr(&all, bits);
   __syncthreads();
-  if (threadIdx.x == 0) votes[blockIdx.x] = of_block;
-  sync_grid();
-  bits = 0;
-  for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) bits |= votes[block];
-  if (bits) atomicOr(&of_grid, bits);
-  __syncthreads();
-  return of_grid;
+  return all;
 }
 
-// This block's part of `count` items. Parts start at multiples of 32.
-struct Share {
-  u32 begin, end;
-
-  explicit Share(u32 count) {
-    const u64 size = (count / gridDim.x + 32) / 32 * 32;
-    begin = lesser<u64>(count, size * blockIdx.x);
-    end = lesser<u64>(count, begin + size);
-  }
-};
+// The same over the grid. `votes` has a word for each block.
+inline u32 grid_or(u32 bits, u32* votes) {
+  bits = block_or(bits);
+  if (threadIdx.x == 0) votes[blockIdx.x] = bits;
+  sync_grid();
+  bits = 0;
+#pragma unroll 2
+  for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) bits |= votes[block];
+  return block_or(bits);
+}

@@ -50,6 +50,18 @@ inline float fast_exp2(float x) {
   return x;
 }
 
+// 1 / x within one unit in the last place, for an x whose reciprocal is normal too.
+inline float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// The natural logarithm of an x that is not subnormal, within 2^-21 or three units in the last place.
+inline float fast_log(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x * 0.693147181f;
+}
+
 inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Makes the compiler unpack `word` again, where it would keep the unpacked values and run out of registers.

@@ -32,14 +32,15 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
 
     for (u32 from = 0;;) {
       const u32 to = lesser(end - row, count), taken = (1u << to) - (1u << from);
+      State run[VECTOR];
+      find_states(run, [&](auto visit) {
 #pragma unroll
-      for (int v = 0; v < VECTOR; ++v) {
-        states[v] = states[v] + state_of<State>([&](auto visit) {
-#pragma unroll
-          for (int i = 0; i < BATCH; ++i)
-            if (taken >> i & 1) visit_cell(visit, rows[i].value(v), rows[i].presence(v), row + i);
-        });
-      }
+        for (int i = 0; i < BATCH; ++i) {
+          if (taken >> i & 1)
+            for_columns<VECTOR>([&](int v) { visit_cell(visit, v, rows[i].value(v), rows[i].presence(v), row + i); });
+        }
+      });
+      for_columns<VECTOR>([&](int v) { states[v] = states[v] + run[v]; });
       if (end - row > count) break;
 
       if (is_head) {

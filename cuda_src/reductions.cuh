@@ -10,18 +10,20 @@ struct Ending {
   const u32* order;
 };
 
-// A plain state is one number, and one row's state is its value. The others have a function `of`.
+// A plain state is one number, and one row's state is its value. The others have a function `find`.
 template <class S> constexpr bool is_plain = true;
 
-// The state of a short run of rows. `each(visit)` calls `visit(value, position)` for them in order.
-template <class S, class Each> S state_of(Each each) {
-  if constexpr (is_plain<S>) {
-    S state = S::identity();
-    each([&](auto value, u32) { state = state + S{value}; });
-    return state;
-  } else {
-    return S::of(each);
-  }
+template <int N, class Step> void for_columns(Step step) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) step(i);
+}
+
+// The states of a short run of rows, in N columns. `each(visit)` calls `visit(column, value, position)` for its
+// cells, row after row.
+template <class S, int N, class Each> void find_states(S (&states)[N], Each each) {
+  for_columns<N>([&](int i) { states[i] = S::identity(); });
+  if constexpr (is_plain<S>) each([&](int i, auto value, u32) { states[i] = states[i] + S{value}; });
+  else S::find(states, each);
 }
 
 template <class A> struct Sum {

@@ -12,11 +12,13 @@ inline Result* result_at(const Arguments& a, i64 batch, u32 row, i64 column) {
 
 inline void normalize_piece(Stage& stage, const Piece& piece, const State& state) {
   const Normalize normalize(state);
-#pragma unroll 4
-  for (u32 row = piece.begin + piece.member; row < piece.end; row += piece.members) {
-    const u32 cell = row * COLUMNS + piece.column;
-    stage.cells[cell] = stage.presence(cell) ? normalize(stage.cells[cell]) : Normalize::left_out();
-  }
+  stage.for_runs(piece, [&](const Run& run, u32) {
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+      const Cell result = MAY_LACK && !run.presences[i] ? Normalize::left_out() : normalize(run.values[i]);
+      if (run.held[i]) stage.cells[run.first + i * run.step] = result;
+    }
+  });
 }
 
 inline void write_stage(const Arguments& a, const Cover& cover, Stage& stage, const Unit& unit, const Tile& tile) {

@@ -6,7 +6,7 @@ enum Form { SOFTMAX, LOG_SOFTMAX, LOGSUMEXP };
 
 inline f32 exponential(f32 x) { return fast_exp2(x * 1.44269504f); }
 inline f64 exponential(f64 x) { return exp(x); }
-inline f32 logarithm(f32 x) { return logf(x); }
+inline f32 logarithm(f32 x) { return fast_log(x); }
 inline f64 logarithm(f64 x) { return log(x); }
 
 // Never fused with a later subtraction, which would leave a huge logit off its own maximum.
@@ -25,12 +25,10 @@ template <class C> struct Exponents {
   static C finite(C peak) { return lesser(peak, largest()); }
   static Exponents identity() { return {-largest(), 0}; }
 
-  template <class Each> static Exponents of(Each each) {
-    Exponents all = identity();
-    each([&](C logit, u32) { all.peak = max_of(all.peak, logit); });
-    all.peak = finite(all.peak);
-    each([&](C logit, u32) { all.sum += exponential(logit - all.peak); });
-    return all;
+  template <int N, class Each> static void find(Exponents (&all)[N], Each each) {
+    each([&](int i, C logit, u32) { all[i].peak = max_of(all[i].peak, logit); });
+    for_columns<N>([&](int i) { all[i].peak = finite(all[i].peak); });
+    each([&](int i, C logit, u32) { all[i].sum += exponential(logit - all[i].peak); });
   }
 
   C sum_below(C higher_peak) const { return sum * exponential(peak - higher_peak); }

@@ -52,15 +52,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Argum
       if (SCALED) logits[i] = rounded_product(logits[i], Compute(a.scale));
       if (NEGATES) logits[i] = -logits[i];
     }
-    const auto all = Exponents<Compute>::of([&](auto visit) {
+    Exponents<Compute> all[1];
+    find_states(all, [&](auto visit) {
 #pragma unroll
-      for (int i = 0; i < WIDTH; ++i) visit(logits[i], i);
+      for (int i = 0; i < WIDTH; ++i) visit(0, logits[i], i);
     });
 
     if constexpr (FORM == LOGSUMEXP) {
-      a.result[first + row] = convert<Result>(all.logsumexp());
+      a.result[first + row] = convert<Result>(all->logsumexp());
     } else {
-      const Normalizer<FORM, Compute> normalize(all);
+      const Normalizer<FORM, Compute> normalize(*all);
       Result results[WIDTH];
 #pragma unroll
       for (int i = 0; i < WIDTH; ++i) results[i] = convert<Result>(normalize(logits[i]));

@@ -16,7 +16,7 @@ struct Cells {
   bool found;
 
   ACCUMULATOR value(int i) const {
-    const auto own = found ? convert<ACCUMULATOR>(pack[i]) : nan_or_zero<ACCUMULATOR>();
+    const auto own = convert<ACCUMULATOR>(pack[i]);
     if constexpr (WEIGHT_KIND == ABSENT) return own;
     else if constexpr (is_float<ACCUMULATOR>) return own * convert<ACCUMULATOR>(weights[i]);
     else return u64(own) * convert<u64>(weights[i]);
@@ -24,12 +24,12 @@ struct Cells {
 
   Presence presence(int i) const {
     if (MASK_KIND != ABSENT && !mask[i]) return LEFT_OUT;
-    return found ? PRESENT : STRICT ? SPOILS : LEFT_OUT;
+    return !(GATHERS && COUNTED) || found ? PRESENT : STRICT ? SPOILS : LEFT_OUT;
   }
 };
 
-template <class Visit> void visit_cell(Visit visit, ACCUMULATOR value, Presence presence, u32 position) {
-  if (presence != LEFT_OUT) visit(value, presence == SPOILS ? NOWHERE : position);
+template <class Visit> void visit_cell(Visit visit, int column, ACCUMULATOR value, Presence presence, u32 position) {
+  if (presence != LEFT_OUT) visit(column, value, presence == SPOILS ? NOWHERE : position);
 }
 
 // VECTOR columns of one batch.
@@ -72,7 +72,8 @@ struct Source {
   Cells load(Origin origin) const {
     Cells cells = {};
     cells.found = !GATHERS || origin.data_row != NOWHERE;
-    if (cells.found) cells.pack = cells.pack.load(address(origin));
+    // All ones are NaN in every float type.
+    cells.pack = cells.found ? cells.pack.load(address(origin)) : from_bits<decltype(cells.pack)>(uint4{~0u, ~0u, ~0u, ~0u});
     cells.mask = cells.mask.load(a.mask.address, mask_start + origin.row * a.mask.row_stride);
     cells.weights = cells.weights.load(a.weights.address, weights_start + origin.row * a.weights.row_stride);
     return cells;

@@ -42,18 +42,28 @@ struct Piece {
   u32 number, begin, end, column, member, members;
 };
 
+// Rows that a lane holds in registers at once.
+constexpr int RUN = 8;
+
+struct Run {
+  u32 first, step;
+  bool held[RUN];
+  Cell values[RUN];
+  Presence presences[RUN];
+};
+
 struct Stage {
   alignas(16) Cell cells[CAPACITY];
   alignas(16) Presence presences[MAY_LACK ? CAPACITY : 1];
 
   // Where each piece begins, and the last ends. They fill the stage from its far end.
   u32& bound(u32 piece) { return reinterpret_cast<u32*>(cells + CAPACITY)[-1 - int(piece)]; }
-  Presence presence(u32 cell) const { return MAY_LACK ? presences[cell] : PRESENT; }
 
   void fill(const Arguments& a, const Cover& cover, const Tile& tile, i64 batch, i64 first_column) {
     const u32 pieces = tile.last.segment - tile.first.segment + 1;
     const auto bound_of = [&](u32 piece) {
-      return piece ? lesser(tile.end_of(tile.first.segment + piece - 1), tile.last.row) : tile.first.row;
+      const u32 offset = load(a.offsets + tile.first.segment + lesser(piece, pieces - 1));
+      return piece < pieces ? lesser(greater(offset, tile.first.row), tile.last.row) : tile.last.row;
     };
     const u32 own_bound = bound_of(threadIdx.x);
     const Sweep<THREADS> sweep(a, first_column);
@@ -68,25 +78,45 @@ struct Stage {
       if constexpr (MAY_LACK) store(presences + cell, states);
     });
     if (threadIdx.x <= pieces) bound(threadIdx.x) = own_bound - tile.first.row;
-#pragma unroll 4
-    for (u32 piece = THREADS + threadIdx.x; piece <= pieces; piece += THREADS) bound(piece) = bound_of(piece) - tile.first.row;
+#pragma unroll 1
+    for (u32 piece = THREADS + threadIdx.x; piece <= pieces; piece += 4 * THREADS) {
+      u32 bounds[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) bounds[i] = bound_of(piece + i * THREADS);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        if (piece + i * THREADS <= pieces) bound(piece + i * THREADS) = bounds[i] - tile.first.row;
+    }
+  }
+
+  // Calls `use(run, its first row)` for each few of a lane's rows.
+  template <class Use> void for_runs(const Piece& piece, Use use) const {
+#pragma unroll 1
+    for (u32 from = piece.begin + piece.member; from < piece.end; from += RUN * piece.members) {
+      Run run;
+      run.first = from * COLUMNS + piece.column, run.step = piece.members * COLUMNS;
+      const u32 stop = piece.end * COLUMNS;
+#pragma unroll
+      for (int i = 0; i < RUN; ++i) {
+        run.held[i] = run.first + i * run.step < stop;
+        run.values[i] = run.held[i] ? cells[run.first + i * run.step] : 0;
+        run.presences[i] = !run.held[i] ? LEFT_OUT : MAY_LACK ? presences[run.first + i * run.step] : PRESENT;
+      }
+      use(run, from);
+    }
   }
 
   // Every member gets the state of the whole piece.
   State reduce(const Piece& piece, u32 first_position) const {
-    constexpr u32 RUN = 32;
     State state = State::identity();
-#pragma unroll 1
-    for (u32 from = piece.begin + piece.member; from < piece.end; from += RUN * piece.members) {
-      const u32 to = lesser(piece.end, from + RUN * piece.members);
-      state = state + state_of<State>([&](auto visit) {
-#pragma unroll 4
-        for (u32 row = from; row < to; row += piece.members) {
-          const u32 cell = row * COLUMNS + piece.column;
-          visit_cell(visit, cells[cell], presence(cell), first_position + row);
-        }
+    for_runs(piece, [&](const Run& run, u32 from) {
+      State own[1];
+      find_states(own, [&](auto visit) {
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) visit_cell(visit, 0, run.values[i], run.presences[i], first_position + from + i * piece.members);
       });
-    }
+      state = state + *own;
+    });
 #pragma unroll 1
     for (u32 flip = 1; flip < piece.members; flip *= 2)
       state = state + from_lane(state, lane_index() + (piece.member & flip ? -flip : flip) * COLUMNS);
@@ -97,7 +127,7 @@ struct Stage {
   // and a piece far longer than that gets a whole warp.
   template <class Use> void reduce_pieces(const Tile& tile, Use use) {
     constexpr u32 MOST_MEMBERS = COLUMNS > 16 ? 1 : COLUMNS > 8 ? 2 : COLUMNS > 4 ? 4 : COLUMNS > 2 ? 8 : 32 / COLUMNS;
-    constexpr u32 MEMBER_ROWS = 8;
+    constexpr u32 MEMBER_ROWS = RUN;
     const u32 pieces = tile.last.segment - tile.first.segment + 1, rows = tile.last.row - tile.first.row;
     u32 shift = 0;
     while (2u << shift <= MOST_MEMBERS && (pieces * MEMBER_ROWS << shift) < rows / 2) ++shift;

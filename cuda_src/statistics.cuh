@@ -6,7 +6,7 @@
 constexpr u32 NOWHERE = ~0u;
 
 // A count is far from the ranges in which the fast division fails.
-inline f32 over_count(f32 x, f32 count) { return x * __fdividef(1, count); }
+inline f32 over_count(f32 x, f32 count) { return x * fast_reciprocal(count); }
 inline f64 over_count(f64 x, f64 count) { return x / count; }
 inline f32 square_root(f32 x) { return sqrtf(x); }
 inline f64 square_root(f64 x) { return sqrt(x); }
@@ -17,24 +17,30 @@ template <class A, bool ROOT> struct Moments {
 
   static Moments identity() { return {}; }
 
-  template <class Each> static Moments of(Each each) {
-    A count = 0, sum = 0, residue = 0, squares = 0;
-    each([&](A value, u32) { count += 1, sum += value; });
-    const A share = over_count(A(1), greater(count, A(1))), shift = sum * share;
-    each([&](A value, u32) { residue += value - shift, squares += (value - shift) * (value - shift); });
-    return {count, shift, residue * share, max_of(squares - residue * (residue * share), A(0))};
+  template <int N, class Each> static void find(Moments (&all)[N], Each each) {
+    each([&](int i, A value, u32) { all[i].count += 1, all[i].shift += value; });
+    A shares[N];
+    for_columns<N>([&](int i) { all[i].shift *= shares[i] = over_count(A(1), greater(all[i].count, A(1))); });
+    each([&](int i, A value, u32) {
+      const A gap = value - all[i].shift;
+      all[i].mean += gap, all[i].squares += gap * gap;
+    });
+    for_columns<N>([&](int i) {
+      const A residue = all[i].mean;
+      all[i].mean *= shares[i];
+      all[i].squares = max_of(all[i].squares - residue * all[i].mean, A(0));
+    });
   }
 
   Moments operator+(Moments other) const {
-    if (count == 0) return other;
-    const A joint = count + other.count, share = over_count(other.count, joint);
-    const A gap = other.count == 0 ? 0 : (other.shift - shift) + (other.mean - mean);
-    return {joint, shift, mean + gap * share, squares + other.squares + gap * share * (gap * count)};
+    const A joint = count + other.count, share = over_count(other.count, greater(joint, A(1)));
+    const A base = count == 0 ? other.shift : shift, gap = other.count == 0 ? 0 : (other.shift - base) + (other.mean - mean);
+    return {joint, base, mean + gap * share, squares + other.squares + gap * share * (gap * count)};
   }
 
   A finish(const Ending& ending) const {
     const A freedom = A(ending.count) - A(ending.correction);
-    const A variance = freedom > 0 ? squares / freedom : nan_or_zero<A>();
+    const A variance = squares * (freedom > 0 ? over_count(A(1), freedom) : nan_or_zero<A>());
     return ROOT ? square_root(variance) : variance;
   }
 };
@@ -52,12 +58,11 @@ template <class A, bool GREATEST> struct Extreme {
   // Nothing beats NaN, which beats all else.
   static bool beats(A one, A other) { return !(GREATEST ? one <= other : one >= other) & (other == other); }
 
-  template <class Each> static Extreme of(Each each) {
-    Extreme best = identity();
-    each([&](A value, u32 position) {
-      if ((best.position == NOWHERE) | beats(value, best.value)) best = {value, position};
+  template <int N, class Each> static void find(Extreme (&best)[N], Each each) {
+    each([&](int i, A value, u32 position) {
+      const bool takes = (best[i].position == NOWHERE) | beats(value, best[i].value);
+      best[i] = {takes ? value : best[i].value, takes ? position : best[i].position};
     });
-    return best;
   }
 
   Extreme operator+(Extreme other) const {
@@ -80,10 +85,11 @@ template <class S> struct Counted {
 
   static Counted identity() { return {S::identity(), 0}; }
 
-  template <class Each> static Counted of(Each each) {
-    u32 count = 0;
-    each([&](auto, u32 position) { count = position == NOWHERE ? count | SPOILED : count + 1; });
-    return {state_of<S>(each), count};
+  template <int N, class Each> static void find(Counted (&all)[N], Each each) {
+    S states[N];
+    find_states(states, each);
+    for_columns<N>([&](int i) { all[i].state = states[i]; });
+    each([&](int i, auto, u32 position) { all[i].count = position == NOWHERE ? all[i].count | SPOILED : all[i].count + 1; });
   }
 
   Counted operator+(Counted other) const {

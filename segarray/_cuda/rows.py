@@ -62,7 +62,7 @@ class Rows(NamedTuple):
     @property
     def counted(self) -> bool:
         """Whether a state must count its own rows. A bad index spoils a float by itself, as NaN."""
-        spoils = self.gathering and not (self.gathering.strict and self.accumulator in FLOATS)
+        spoils = self.gathering and not (self.gathering.strict and self.dtype in FLOATS)
         return bool(self.mask or spoils) and not self.form
 
     @property

@@ -6,7 +6,7 @@ Leading and trailing axes along which the indices repeat stay whole, so a row of
 import math
 
 from .._primitives import BAD_INDEX, Scatter
-from .._reductions import MAX, Reduction
+from .._reductions import MAX, SUM, Reduction
 from .._types import FLOATS, INT32, SIZE_LIMIT, UINT64, DType, Shape
 from . import lookup, strided
 from .layout import VECTOR_BYTES, Layout, dense_strides
@@ -16,6 +16,8 @@ from .rows import Rows, as_real, fill_bits, view
 
 _THREADS = 256
 _THREAD_CELLS = 4
+#: Cells in shared memory, at 24 bytes each.
+_BLOCK_CELLS, _MOST_BLOCK_CELLS = 1024, 2560
 
 
 def _varying_axes(axis: int, x: Layout, indices: Layout) -> slice:
@@ -28,6 +30,58 @@ def _three_sizes(shape: Shape, middle: slice) -> tuple[int, int, int]:
     return math.prod(shape[: middle.start]), math.prod(shape[middle]), math.prod(shape[middle.stop :])
 
 
+def _target_axes(axis: int, x: Layout, indices: Layout, middle: slice) -> tuple[list[strided.Axis], int, DType]:
+    """The axes of the indices and of a dense `x`, the stride of the indexed one apart, and the type of offsets."""
+    x_strides, axis = list(dense_strides(x.shape[middle])), axis - middle.start
+    stride, x_strides[axis] = x_strides[axis], 0
+    axes = strided.merge(strided.axes_of(indices.shape[middle], indices.strides[middle], tuple(x_strides)), 2)
+    return axes, stride, strided.offset_type([indices, Layout.dense(x.shape[middle], INT32)])
+
+
+def _line_cells(axis: int, x: Shape, indices: Shape) -> int | None:
+    """The cells of `x` under each position on the axes before `axis`, if a block can take several such lines whole."""
+    cells, rows = math.prod(x[axis:]), math.prod(indices[axis:])
+    return (
+        cells
+        if axis and x[:axis] == indices[:axis] and cells <= _MOST_BLOCK_CELLS and rows <= 8 * _MOST_BLOCK_CELLS
+        else None
+    )
+
+
+def _sum_in_fixed_point(program: Program, primitive: Scatter, x: Operand, values: Operand, indices: Operand) -> None:
+    axis, shape, dtype = primitive.axis, indices.layout.shape, indices.layout.dtype
+    x, values = program.dense(x), program.dense(values, x.layout.dtype, shape)
+    axes, stride, offset = _target_axes(axis, x.layout, indices.layout, slice(0, len(shape)))
+    unit_rows, unit_cells = rows, cells = indices.layout.size, x.layout.size
+    if line := _line_cells(axis, x.layout.shape, shape):
+        line_rows = math.prod(shape[axis:])
+        lines = divide_up(_BLOCK_CELLS, max(line, line_rows))
+        unit_rows, unit_cells = lines * line_rows, lines * line
+    kernel = program.kernel(
+        "scatter_sum",
+        _THREADS,
+        24 * unit_cells if line else 0,
+        VALUE=x.layout.dtype,
+        ID=dtype,
+        IN_BLOCK=bool(line),
+        STRICT=primitive.strict,
+        OFFSET=offset,
+        RANK=len(axes),
+    )
+    blocks = divide_up(cells, unit_cells) if line else min(divide_up(rows, 4 * _THREADS), kernel.resident_blocks)
+    bound = x.layout.shape[axis]
+    program.launch(
+        kernel,
+        blocks,
+        *(indices.pointer, values.pointer, x.pointer, program.results[0].pointer),
+        *((None, None) if line else (program.scratch(24 * cells), program.scratch(4 * blocks))),
+        *(rows, cells, unit_rows, unit_cells, bound, stride, min(62 - shape[axis].bit_length(), 50)),
+        *program.fault(IndexError, BAD_INDEX, bound, dtype == UINT64),
+        *strided.fields(axes, offset),
+        cooperative=not line,
+    )
+
+
 def _find_targets(
     program: Program,
     primitive: Scatter,
@@ -37,12 +91,8 @@ def _find_targets(
     numbers: Pointer | None,
     constant: Pointer | None,
 ) -> Operand:
-    shape, axis = indices.layout.shape[middle], primitive.axis - middle.start
-    x_strides = list(dense_strides(x.shape[middle]))
-    stride, x_strides[axis] = x_strides[axis], 0
-    axes = strided.merge(strided.axes_of(shape, indices.layout.strides[middle], tuple(x_strides)), 2)
-    targets = program.temporary((math.prod(shape),), INT32)
-    offset = strided.offset_type([indices.layout, Layout.dense(x.shape[middle], INT32)])
+    axes, stride, offset = _target_axes(primitive.axis, x, indices.layout, middle)
+    targets = program.temporary((math.prod(indices.layout.shape[middle]),), INT32)
     dtype, bound = indices.layout.dtype, x.shape[primitive.axis]
     kernel = program.kernel(
         "scatter_targets",
@@ -96,6 +146,18 @@ def plan(program: Program, primitive: Scatter, x: Operand, values: Operand | Non
             f"scatter on a GPU is past the limit of 2^31 - 1 indices or targets, with {rows} and {segments}; "
             "call it on parts of x"
         )
+    is_dense = rows >= segments or _line_cells(primitive.axis, x.layout.shape, shape)
+    if (
+        reduction is SUM
+        and values
+        and dtype in FLOATS
+        and dtype.itemsize <= 4
+        and outer * inner == 1
+        and is_dense
+        and rows * segments
+    ):
+        _sum_in_fixed_point(program, primitive, x, values, indices)
+        return
     numbers = None if reduction else program.temporary((rows,), INT32)
     constant = None if values else program.scratch(VECTOR_BYTES)
     if outer * inner:

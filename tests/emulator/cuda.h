@@ -34,6 +34,7 @@ extern "C" {
 void* memcpy(void*, const void*, __SIZE_TYPE__);
 void* memset(void*, int, __SIZE_TYPE__);
 float exp2f(float), logf(float), sqrtf(float), fmaf(float, float, float);
+long long llrint(double);
 double exp(double), log(double), sqrt(double), fma(double, double, double);
 }
 
@@ -118,7 +119,7 @@ inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
-inline float __fdividef(float a, float b) { return a / b; }
+inline long long __double2ll_rn(double x) { return llrint(x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 
@@ -170,6 +171,8 @@ inline float max_or_nan(float a, float b) { return a > b || a != a || (a == b &&
 inline float min_or_nan(float a, float b) { return a < b || a != a || (a == b && __builtin_signbit(a)) ? a : b; }
 
 inline float fast_exp2(float x) { return emulator::flushed(exp2f(x)); }
+inline float fast_reciprocal(float x) { return 1 / x; }
+inline float fast_log(float x) { return logf(x); }
 inline void prefetch(const void* address) { *static_cast<const volatile char*>(address); }
 inline void forget(unsigned&) {}
 inline void sync_cluster(CALLER_LINE) { emulator::wait(emulator::Scope::cluster, line); }
