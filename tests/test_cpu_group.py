@@ -18,6 +18,13 @@ def check_grouping(ids, segments):
     np.testing.assert_array_equal(np.sort(order), np.arange(ids.size))
     np.testing.assert_array_equal(sa.segment_count(ids, segments), counts)
     np.testing.assert_array_equal(grouping.lengths, counts)
+    where = np.arange(ids.size) % 3 > 0
+    masked_counts = np.bincount(ids[kept[where[kept]]].astype(np.int64), minlength=segments)
+    for each in (ids, grouping):
+        np.testing.assert_array_equal(sa.segment_count(each, segments, where=where), masked_counts)
+    labels = np.full(ids.size, -1)
+    labels[kept] = ids[kept]
+    np.testing.assert_array_equal(sa.segment_broadcast(np.arange(segments), grouping, fill_value=-1), labels)
     return state
 
 

@@ -159,6 +159,15 @@ def test_long_float32_sums_stay_accurate(width):
         np.testing.assert_allclose(sa.segment_sum(data, grouping), 0.1 * (rows // 2), rtol=1e-6)
 
 
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize("function", [sa.segment_mean, sa.unsorted_segment_mean])
 @pytest.mark.parametrize(
     ("rows", "width", "segments"),
@@ -167,10 +176,129 @@ def test_long_float32_sums_stay_accurate(width):
 def test_scratch_is_within_its_budget(function, rows, width, segments):
     data, ids = np.ones((rows, width), np.float32), skewed_ids(rows, segments)
     result = function(data, ids, segments)
-    tracemalloc.start()
-    try:
-        function(data, ids, segments, out=result)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = peak_bytes(lambda: function(data, ids, segments, out=result))
     assert peak <= 24 * rows + 8 * result.size + data.nbytes // 20 + 2**21
+
+
+#: What each function makes of one column of one segment, given its values and their rows.
+RICH = {
+    "sum": lambda values, rows: values.sum(),
+    "var": lambda values, rows: values.var(),
+    "std": lambda values, rows: values.std(),
+    "logsumexp": lambda values, rows: np.logaddexp.reduce(values),
+    "argmin": lambda values, rows: rows[values.argmin()],
+    "argmax": lambda values, rows: rows[values.argmax()],
+    "softmax": lambda values, rows: np.exp(values - np.logaddexp.reduce(values)),
+    "log_softmax": lambda values, rows: values - np.logaddexp.reduce(values),
+}
+EMPTY = {"logsumexp": -np.inf, "log_softmax": -np.inf, "argmin": -1, "argmax": -1}
+
+
+def check_by_column(name, data, ids, segments, where=None, tolerance=1e-5):
+    """On shuffled and on sorted ids, for data of shape `(outer, rows, inner)`."""
+    kept = np.ones(data.shape, bool) if where is None else where if where.ndim > 1 else where[:, None]
+    kept, spreads = np.broadcast_to(kept, data.shape), name.endswith("softmax")
+    for each in (ids, np.sort(ids)):
+        expected = np.full((len(data), len(ids) if spreads else segments, data.shape[2]), EMPTY.get(name, 0.0), float)
+        for segment in range(segments):
+            members = np.flatnonzero(each == segment)
+            for plane, column in np.ndindex(len(data), data.shape[2]):
+                if (rows := members[kept[plane, members, column]]).size:
+                    value = RICH[name](data[plane, rows, column].astype(np.float64), rows)
+                    expected[plane, rows if spreads else segment, column] = value
+        for grouping in (each, sa.Segments.from_ids(each, segments)):
+            result = getattr(sa, f"segment_{name}")(data, grouping, segments, axis=1, where=where)
+            exact = name.startswith("arg")
+            np.testing.assert_allclose(result, expected, tolerance * (not exact), tolerance * (name != "softmax"))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "shape"),
+    [
+        ("var", np.float32, (1, 200_000, 1)),
+        ("std", np.int16, (2, 9000, 20)),
+        ("logsumexp", np.float16, (2, 70_000, 3)),
+        ("argmin", np.int64, (1, 70_000, 3)),
+        ("argmax", np.float32, (1, 9000, 70)),
+        ("softmax", np.float32, (2, 200_000, 1)),
+        ("log_softmax", np.float64, (1, 700, 1030)),
+    ],
+)
+def test_states_are_merged_across_runs_and_tiles(name, dtype, shape):
+    check_by_column(name, whole_numbers(*shape, dtype=dtype), skewed_ids(shape[1], 12), 12)
+
+
+@pytest.mark.parametrize("name", ["sum", "var", "argmax", "softmax"])
+@pytest.mark.parametrize(("shape", "per_cell"), [((1, 90_000, 1), False), ((2, 50, 3), True), ((1, 400_000, 3), True)])
+def test_masks_hide_nan(name, shape, per_cell):
+    data, ids = whole_numbers(*shape), skewed_ids(shape[1], 12)
+    where = np.random.default_rng(1).random(shape if per_cell else shape[1]) < 0.7
+    data[~where.reshape(shape)] = np.nan
+    check_by_column(name, data, ids, 12, where)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-11)])
+@pytest.mark.parametrize(("mean", "first"), [(1e6, 1e6), (0, 1e4), (1e6, 0), (1e30, 1e30)])
+def test_variance_with_a_large_mean_or_an_outlier_first(dtype, tolerance, mean, first):
+    data = (mean + np.random.default_rng(0).standard_normal(300_000)).astype(dtype)
+    data[0] = first
+    for rows in (3, 500, len(data)):
+        expected = (data[:rows].astype(np.longdouble) - data[1]).var(ddof=1)
+        for where in (None, np.ones(rows, bool)):
+            result = sa.segment_var(data[:rows], np.zeros(rows, int), where=where, correction=1)
+            np.testing.assert_allclose(result, float(expected), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("rows", [4, 2000, 200_000])
+def test_special_values_in_a_late_run(rows):
+    inf, nan = np.inf, np.nan
+    cases = [(-inf, -inf, -inf), (0, inf, 0), (0, inf, nan), (0, nan, nan), (-0.0, 0.0, -0.0), (-inf, -inf, 3)]
+    data = np.concatenate([np.r_[np.full(rows - 2, most), last] for most, *last in cases]).astype(np.float32)
+    segments = sa.Segments.from_lengths([rows] * len(cases))
+    np.testing.assert_array_equal(
+        sa.segment_argmax(data, segments) % rows, [0, rows - 2, rows - 1, rows - 2, 0, rows - 1]
+    )
+    np.testing.assert_allclose(sa.segment_logsumexp(data, segments), [-inf, inf, nan, nan, np.log(rows), 3], 1e-6)
+    np.testing.assert_array_equal(sa.segment_var(data, segments), [nan, nan, nan, nan, 0, nan])
+    expected = np.r_[np.full(4 * rows, nan), np.full(rows, 1 / rows), np.zeros(rows - 1), 1]
+    np.testing.assert_allclose(sa.segment_softmax(data, segments), expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "row", "weight_rank"),
+    [
+        ("sum", np.float32, (), None),
+        ("mean", np.float64, (70,), 0),
+        ("sum", np.float32, (3, 20), 1),
+        ("max", np.int16, (2, 5), 2),
+        ("sum", np.complex64, (3,), 1),
+    ],
+)
+def test_gathered_rows(name, dtype, row, weight_rank):
+    rows, table = 300_000 // (1 + int(np.prod(row))), whole_numbers(100, *row, dtype=dtype)[::2]
+    ids, indices = skewed_ids(rows, 40), np.random.default_rng(1).integers(-1, 51, rows)
+    inside, gathered, weights = (indices >= 0) & (indices < 50), table[indices % 50], None
+    if weight_rank is not None:
+        weights = whole_numbers(rows, *row[:weight_rank], dtype=np.int8)
+        gathered = (gathered.T * weights.T).T
+    options = {"reduce": name, "weights": weights, "fill_value": 7}
+    for each in (ids, np.sort(ids)):
+        kept = np.where(inside, each, -1)
+        expected = reference(name, gathered, kept, 40, 7)
+        np.testing.assert_array_equal(sa.gather_reduce(table, indices, each, 40, mode="skip", **options), expected)
+        np.testing.assert_array_equal(sa.gather_reduce(table, indices, kept, 40, **options), expected)
+        with pytest.raises(IndexError, match=r"index (-1|50) is out of range for an axis of size 50"):
+            sa.gather_reduce(table, indices, each, 40, **options)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 0)])
+def test_an_empty_table_still_checks_its_indices(shape):
+    np.testing.assert_array_equal(sa.gather_reduce(np.ones(shape), [[5, 5]], mode="skip"), np.zeros((1, shape[1])))
+    with pytest.raises(IndexError, match="index 5"):
+        sa.gather_reduce(np.ones(shape), [[5, 5]])
+
+
+def test_gathered_rows_are_not_stored():
+    table, indices = np.ones((10, 2000), np.float32), np.zeros((2, 50_000), np.int32)
+    assert (sa.gather_reduce(table, indices) == 50_000).all()
+    assert peak_bytes(lambda: sa.gather_reduce(table, indices)) <= 24 * indices.size

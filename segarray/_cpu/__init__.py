@@ -5,23 +5,29 @@ from collections.abc import Callable
 from .._primitives import (
     Affine,
     Gather,
+    GatherReduce,
     GroupIds,
     GroupRuns,
     Primitive,
     Scatter,
     SegmentCount,
+    SegmentIds,
     SegmentReduce,
+    SegmentSoftmax,
     Softmax,
     Take,
 )
 from .._types import Spec
-from . import affine, group, lookup, pool, reduce, scatter, softmax
+from . import affine, gather_reduce, group, lookup, pool, reduce, scatter, softmax
 
 _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     GroupIds: group.plan_ids,
     GroupRuns: group.plan_runs,
     SegmentCount: group.plan_count,
+    SegmentIds: group.plan_row_ids,
     SegmentReduce: reduce.plan,
+    SegmentSoftmax: reduce.plan,
+    GatherReduce: gather_reduce.plan,
     Softmax: softmax.plan,
     Take: lookup.plan,
     Gather: lookup.plan,

@@ -1,44 +1,210 @@
-"""The arithmetic of each reduction, on vectors, and the types that a kernel does it in."""
+"""The arithmetic of each reduction, on vectors, and the types that a kernel does it in.
 
+A run of rows is measured into a state, the states of a segment's runs are merged in order, and the last is finished.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
-from .._reductions import MAX, MEAN, MIN, PROD, SUM, Reduction
-from .._types import DType
+import numpy as np
+
+from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
+from .._types import FLOAT64, INT32, SIZE_LIMIT, DType
 from .compiler import inline
-from .vectors import add, divide, maximum, minimum, multiply, splat
-
-
-@inline
-def _unchanged(total: Any, count: int) -> Any:
-    return total
-
-
-@inline
-def _average(total: Any, count: int) -> Any:
-    return divide(total, splat(total, count))
+from .exp import exp, log, overflow
+from .runs import Function, Reader, Run
+from .softmax import _merge
+from .vectors import (
+    add,
+    convert,
+    divide,
+    if_greater,
+    if_same,
+    maximum,
+    minimum,
+    multiply,
+    multiply_add,
+    row_numbers,
+    splat,
+    spread,
+    square_root,
+    subtract,
+)
 
 
 class Arithmetic(NamedTuple):
-    """The identity is the reduction's `empty` value."""
+    #: The dtypes of a state that spans several runs.
+    fields: tuple[DType, ...]
+    #: `(run) -> state`
+    measure: Function
+    #: `(state, its rows, the next state, its rows) -> state`
+    merge: Function
+    #: `(state, rows, correction) -> result`, for a segment that has rows.
+    finish: Function
 
-    combine: Callable[..., Any]
-    #: `(total, number of rows) -> result`, for a segment that has rows.
-    finish: Callable[..., Any] = _unchanged
 
-    @property
-    def needs_count(self) -> bool:
-        return self.finish is not _unchanged
+@inline
+def _first_field(state: Any, count: int, correction: float) -> Any:
+    return state[0]
 
 
-ARITHMETIC = {
-    SUM: Arithmetic(add),
-    MEAN: Arithmetic(add, _average),
-    PROD: Arithmetic(multiply),
-    MIN: Arithmetic(minimum),
-    MAX: Arithmetic(maximum),
+@inline
+def _average(state: Any, count: int, correction: float) -> Any:
+    return divide(state[0], splat(state[0], count))
+
+
+#: The reductions whose state is one value, as `(combine, finish)`. The identity is their `empty` value.
+PLAIN = {
+    SUM: (add, _first_field),
+    MEAN: (add, _average),
+    PROD: (multiply, _first_field),
+    MIN: (minimum, _first_field),
+    MAX: (maximum, _first_field),
 }
+
+
+def identity(reduction: Reduction, dtype: DType) -> Any:
+    return dtype.type(reduction.empty(dtype))
+
+
+def _plain(reduction: Reduction, reader: Reader) -> Arithmetic:
+    combine, finish = PLAIN[reduction]
+    sweep = reader.sweep(combine, identity(reduction, reader.accumulator))
+    return Arithmetic(
+        (reduction.total(reader.accumulator),),
+        inline(lambda run: (sweep(run, 0),)),
+        inline(lambda left, _, right, __: (combine(left[0], right[0]),)),
+        finish,
+    )
+
+
+def _position(extreme: Reduction, reader: Reader) -> Arithmetic:
+    """The state is the best value, and the first row that holds it."""
+    better = PLAIN[extreme][0]
+
+    @inline
+    def row_if_best(value: Any, row: int, best: Any) -> Any:
+        rows = row_numbers(value, best, row)
+        return if_same(value, spread(value, best), rows, splat(rows, SIZE_LIMIT))
+
+    find_best = reader.sweep(better, identity(extreme, reader.accumulator), fetches=False)
+    find_row = reader.sweep(minimum, np.int32(SIZE_LIMIT), row_if_best)
+
+    @inline
+    def measure(run: Run) -> Any:
+        best = find_best(run, 0)
+        return best, find_row(run, best)
+
+    @inline
+    def merge(left: Any, left_rows: int, right: Any, right_rows: int) -> Any:
+        best = better(left[0], right[0])
+        return best, if_same(left[0], best, left[1], right[1])
+
+    return Arithmetic((reader.accumulator, INT32), measure, merge, inline(lambda state, _, __: state[1]))
+
+
+def _variance(takes_root: bool, reader: Reader) -> Arithmetic:
+    """The state is the first row, the mean's distance from it, and the sum of squares about the mean.
+
+    The mean itself is never formed, since its rounding can be as large as the spread.
+    """
+
+    @inline
+    def square(value: Any, row: int, mean: Any) -> Any:
+        deviation = subtract(subtract(value, spread(value, mean[0])), spread(value, mean[1]))
+        return multiply(deviation, deviation)
+
+    zero, first_row = reader.accumulator.type(0), reader.first_row()
+    add_distances = reader.sweep(
+        add, zero, inline(lambda value, _, first: subtract(value, spread(value, first))), False
+    )
+    add_squares = reader.sweep(add, zero, square)
+
+    @inline
+    def measure(run: Run) -> Any:
+        first = first_row(run)
+        distance = multiply(add_distances(run, first), splat(first, 1 / (run.end - run.start)))
+        return first, distance, add_squares(run, (first, distance))
+
+    @inline
+    def merge(left: Any, left_rows: int, right: Any, right_rows: int) -> Any:
+        gap = add(subtract(right[0], left[0]), subtract(right[1], left[1]))
+        step = multiply(gap, splat(gap, right_rows / (left_rows + right_rows)))
+        squares = multiply_add(multiply(gap, step), splat(gap, left_rows), add(left[2], right[2]))
+        return left[0], add(left[1], step), squares
+
+    @inline
+    def finish(state: Any, count: int, correction: float) -> Any:
+        variance = multiply(state[2], splat(state[2], 1 / (count - correction) if count > correction else math.nan))
+        return square_root(variance) if takes_root else variance
+
+    return Arithmetic((FLOAT64,) * 3, measure, merge, finish)
+
+
+@inline
+def _larger(top: Any, value: Any) -> Any:
+    """It passes over a NaN, which reaches the total anyway."""
+    return if_greater(value, top, value, top)
+
+
+def _logsumexp(reader: Reader) -> Arithmetic:
+    """The state is a finite top, and the sum of `exp(x - top)`."""
+    largest, overflows = np.finfo(reader.accumulator).max, overflow(reader.accumulator)
+
+    @inline
+    def power(value: Any, row: int, top: Any) -> Any:
+        rise, most = subtract(value, spread(value, top)), splat(value, overflows)
+        return exp(if_greater(rise, most, most, rise))
+
+    find_top = reader.sweep(_larger, -largest, fetches=False)
+    add_powers = reader.sweep(add, reader.accumulator.type(0), power)
+
+    @inline
+    def measure(run: Run) -> Any:
+        top = find_top(run, 0)
+        top = if_greater(top, splat(top, largest), splat(top, largest), top)
+        return top, add_powers(run, top)
+
+    return Arithmetic(
+        (reader.accumulator, FLOAT64),
+        measure,
+        inline(lambda left, _, right, __: _merge(left[0], left[1], right[0], right[1])),
+        inline(lambda state, _, __: add(state[0], log(convert(state[0], state[1])))),
+    )
+
+
+ARITHMETIC: dict[Reduction, Callable[[Reader], Arithmetic]] = {
+    **{reduction: partial(_plain, reduction) for reduction in PLAIN},
+    ARGMIN: partial(_position, MIN),
+    ARGMAX: partial(_position, MAX),
+    VAR: partial(_variance, False),
+    STD: partial(_variance, True),
+    LOGSUMEXP: _logsumexp,
+}
+
+
+def normalizer(form: str, reader: Reader) -> Function:
+    """`(run, the logsumexp state of its segment, result, target, width)` writes the run's softmax."""
+    takes_log = form == "log_softmax"
+
+    @inline
+    def normalized(value: Any, known: Any) -> Any:
+        rise, norm = subtract(value, spread(value, known[0])), spread(value, known[1])
+        return subtract(rise, norm) if takes_log else multiply(exp(rise), norm)
+
+    rewrite = reader.rewrite(normalized)
+
+    @inline
+    def normalize(run: Run, state: Any, result: Any, target: int, width: int) -> None:
+        total = convert(state[0], state[1])
+        total = add(total, subtract(total, total))  # +inf makes the whole segment NaN.
+        rewrite(run, (state[0], log(total) if takes_log else divide(splat(total, 1), total)), result, target, width)
+
+    return normalize
+
 
 #: Rows up to this wide get a kernel for their exact width.
 NARROW = 8
@@ -55,18 +221,15 @@ class Variant:
 
     reduction: Reduction
     data: DType
+    accumulator: DType
     result: DType
-
-    @property
-    def accumulator(self) -> DType:
-        return self.reduction.accumulator(self.data, self.result)
+    #: "softmax" or "log_softmax" where a logsumexp goes back to the rows.
+    form: str | None = None
 
     @property
     def total(self) -> DType:
         return self.reduction.total(self.accumulator)
 
-    def identity(self, dtype: DType) -> Any:
-        return dtype.type(self.reduction.empty(dtype))
-
     def __repr__(self) -> str:
-        return f"{self.reduction.name} of {self.data} to {self.result} in {self.accumulator} and {self.total}"
+        name = self.form or self.reduction.name
+        return f"{name} of {self.data} to {self.result} in {self.accumulator} and {self.total}"

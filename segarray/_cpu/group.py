@@ -10,16 +10,19 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from .._primitives import (
+    BAD_COVER,
     BAD_ID,
     BAD_LENGTH,
     BAD_OFFSET,
     IN_PLACE,
     PERMUTED,
+    Grouped,
     GroupIds,
     GroupRuns,
     SegmentCount,
+    SegmentIds,
 )
-from .._types import INT32, INT64, SIZE_LIMIT, DType, Spec
+from .._types import BOOL, INT32, INT64, SIZE_LIMIT, DType, Spec
 from . import pool
 from .compiler import Kernel, compile_kernel, inline
 from .vectors import Vector, differences, load, prefetch
@@ -190,6 +193,69 @@ def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
     offsets[-1] = PERMUTED
 
 
+def _checked(primitive: Grouped | SegmentCount, rows: int, offsets: Array, order: Any) -> tuple[Array, Array | None]:
+    if (end := offsets.item(-2)) > rows or (end < rows and not primitive.partial):
+        raise ValueError(BAD_COVER.format(function=primitive.function, value=end, bound=rows))
+    return np.ascontiguousarray(offsets), np.ascontiguousarray(order) if offsets.item(-1) == PERMUTED else None
+
+
+def grouping_of(primitive: Grouped, ids: Array | None, offsets: Any, order: Any) -> tuple[Array, Array | None]:
+    """The offsets and the order that kernels read, or None for rows that are in place."""
+    if ids is None:
+        return _checked(primitive, primitive.rows, offsets, order)
+    ids, offsets = dense_ids(ids), np.empty(primitive.num_segments + 2, INT32)
+    if not find_offsets(ids, offsets):
+        sort_rows(ids, offsets, order := np.empty(ids.size, INT32))
+    return offsets, order
+
+
+def masked_ids(ids: Array, where: Array | None) -> Array:
+    """Dense `ids` with -1 where the mask is false. `np.where` would mispredict its branches."""
+    if where is None:
+        return ids
+    return np.bitwise_or(ids.view(id_dtype(ids.itemsize)), np.subtract(where, 1, dtype=np.int8), order="C")
+
+
+@cache
+def _keep_kernel() -> Kernel:
+    def keep(
+        offsets: Any,
+        order: Any,
+        where: Any,
+        new_offsets: Any,
+        new_order: Any,
+        masks: int,
+        rows: int,
+        segments: int,
+        permuted: int,
+    ) -> None:
+        kept = 0
+        for mask in range(masks):
+            for segment in range(segments):
+                for position in range(offsets[segment], offsets[segment + 1]):
+                    row = mask * rows + (order[position] if permuted else position)
+                    new_order[kept] = row
+                    kept += where[row] != 0
+                new_offsets[mask * segments + segment + 1] = kept
+
+    return compile_kernel(
+        keep, (), where=BOOL, **dict.fromkeys(("offsets", "order", "new_offsets", "new_order"), INT32)
+    )
+
+
+def keep_rows(offsets: Array, order: Array | None, where: Array, rows: int) -> tuple[Array, Array]:
+    """The grouping of the rows where a mask is true. Its order ends with the last segment.
+
+    Several masks, laid end to end, give the rows and segments of each in turn.
+    """
+    masks, segments = where.size // rows if rows else 1, offsets.size - 2
+    new_offsets, new_order = np.empty(masks * segments + 2, INT32), np.empty(where.size, INT32)
+    new_offsets[0], new_offsets[-1] = 0, PERMUTED
+    where = np.ascontiguousarray(where)
+    _keep_kernel()(offsets, order, where, new_offsets, new_order, masks, rows, segments, order is not None)
+    return new_offsets, new_order
+
+
 def plan_ids(primitive: GroupIds, spec: Spec) -> Callable[..., None]:
     bound = primitive.num_segments
 
@@ -228,14 +294,26 @@ def plan_runs(primitive: GroupRuns, spec: Spec) -> Callable[..., None]:
 def plan_count(primitive: SegmentCount, *specs: Spec | None) -> Callable[..., None]:
     segments = primitive.num_segments
 
-    def count_grouped(offsets: Array, order: None, where: None, counts: Array) -> None:
+    def count_grouped(offsets: Array, order: Array | None, where: Array | None, counts: Array) -> None:
+        if where is not None:
+            offsets, _ = keep_rows(*_checked(primitive, where.size, offsets, order), where, where.size)
         np.subtract(offsets[1:-1], offsets[:-2], out=counts)
 
-    def count_ids(ids: Array, order: None, where: None, counts: Array) -> None:
+    def count_ids(ids: Array, order: None, where: Array | None, counts: Array) -> None:
         ids, offsets = dense_ids(ids), np.empty(segments + 2, INT32)
         if find_offsets(ids, offsets):
             count_grouped(offsets, order, where, counts)
         else:
-            np.sum(_count_digits(ids, segments, 0, SIZE_LIMIT)[0][:, :segments], axis=0, out=counts)
+            np.sum(_count_digits(masked_ids(ids, where), segments, 0, SIZE_LIMIT)[0][:, :segments], axis=0, out=counts)
 
     return count_grouped if primitive.grouped else count_ids
+
+
+def plan_row_ids(primitive: SegmentIds, *specs: Spec | None) -> Callable[..., None]:
+    def label(offsets: Array, order: Any, ids: Array) -> None:
+        positions = slice(offsets.item(0), offsets.item(-2))
+        rows = order[positions] if offsets.item(-1) == PERMUTED else positions
+        ids.fill(-1)
+        ids.reshape(-1)[rows] = np.repeat(np.arange(primitive.num_segments, dtype=INT32), np.diff(offsets[:-1]))
+
+    return label

@@ -1,21 +1,26 @@
-"""Reducing by segment: bringing the data into a form that kernels read, and choosing among them."""
+"""Reducing and normalizing by segment: bringing the data into a form that kernels read, and choosing among them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from .._primitives import BAD_COVER, PERMUTED, SegmentReduce
-from .._types import COMPLEX_PARTS, INT32, Spec
+from .._primitives import SegmentReduce, SegmentSoftmax
+from .._reductions import LOGSUMEXP
+from .._types import COMPLEX_PARTS, INT32, DType, Spec
 from . import reduce_tables, reduce_tiles
-from .arithmetic import Variant
-from .group import Array, dense_ids, find_offsets, sort_rows
+from .arithmetic import PLAIN, Variant
+from .group import Array, dense_ids, find_offsets, grouping_of, keep_rows, masked_ids
 
 #: No kernel writes more columns at once.
 _FILL_COLUMNS = 64
 #: On so few rows, learning whether the ids are sorted costs more than it can save.
 _FEW_ROWS = 2048
+#: Under a mask for each cell, columns are taken together up to this many rows and segments.
+_MASKED_STEPS = 1 << 20
 
 
 def _as_planes(data: Array, shape: tuple[int, int, int]) -> Array | None:
@@ -27,62 +32,112 @@ def _as_planes(data: Array, shape: tuple[int, int, int]) -> Array | None:
     return None if any(stride % data.itemsize for stride in view.strides) else view
 
 
-def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *grouping: Spec | None) -> Callable[..., None]:
-    shape = outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
-    segments, operand, result_dtype = primitive.num_segments, primitive.operand, primitive.results[0].dtype
-    if not outer * rows * inner * segments:
-        return lambda data, ids, offsets, order, where, result: result.fill(primitive.fill)
-
+def readable(data: Array, shape: tuple[int, int, int], operand: DType) -> tuple[Array, int, int]:
+    """`data` or a copy whose columns are neighbours, with the strides of its planes and rows in real elements."""
     parts = 2 if operand in COMPLEX_PARTS else 1
-    width = inner * parts
-    part_dtypes = (COMPLEX_PARTS.get(dtype, dtype) for dtype in (operand, result_dtype))
-    variant = Variant(primitive.reduction, *part_dtypes)
-    fill = np.full(_FILL_COLUMNS, primitive.fill, result_dtype).view(variant.result)
-    by_tiles = reduce_tiles.plan(variant, outer, rows, width, segments, fill)
-    by_tables = None
-    if ids is not None and outer == 1:
-        id_size = max(ids.dtype.itemsize, 4)
-        by_tables = reduce_tables.plan(variant, rows, width, segments, fill, id_size, primitive.repeatable)
+    if data.dtype != operand:
+        data = data.astype(operand, order="C")
+    elif not data.flags.c_contiguous:
+        view = _as_planes(data, shape)
+        if view is not None and (shape[2] == 1 or view.strides[2] == data.itemsize):
+            return data, view.strides[0] // data.itemsize * parts, view.strides[1] // data.itemsize * parts
+        data = np.ascontiguousarray(data)
+    return data, shape[1] * shape[2] * parts, shape[2] * parts
 
-    skips_scan = not primitive.repeatable and rows <= _FEW_ROWS
+
+def describe(primitive: SegmentReduce) -> tuple[Variant, int, Array]:
+    """The variant, the real columns in one of the data's, and a block of the fill value."""
+    result = primitive.results[0].dtype
+    data_part, result_part = (COMPLEX_PARTS.get(dtype, dtype) for dtype in (primitive.operand, result))
+    variant = Variant(primitive.reduction, data_part, primitive.accumulator, result_part)
+    fill = np.full(_FILL_COLUMNS, primitive.fill, result).view(result_part)
+    return variant, 2 if primitive.operand in COMPLEX_PARTS else 1, fill
+
+
+def _plan_masked_cells(primitive: SegmentReduce | SegmentSoftmax, spec: Spec) -> Callable[..., None]:
+    """Each column keeps its own rows, so the columns are laid end to end, as one with segments of them all."""
+    shape = outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
+    segments, batch = primitive.num_segments, max(_MASKED_STEPS // (rows + primitive.num_segments), 1)
+    single = replace(primitive, outer=1, inner=1, partial=True, masks_cells=False)
+    fill = None
+    if isinstance(single, SegmentReduce) and single.reduction.locates:
+        fill, single = single.fill, replace(single, results=(Spec((), INT32),), fill=np.int32(-1))
+
+    @cache
+    def joined(count: int) -> Callable[..., None]:
+        return plan(replace(single, rows=count * rows, num_segments=count * segments), spec, None)
+
+    def reduce(data: Array, ids: Array | None, offsets: Any, order: Array | None, where: Array, result: Array) -> None:
+        offsets, order = grouping_of(primitive, ids, offsets, order)
+        data, where = (each.reshape(shape).swapaxes(1, 2).reshape(-1, rows) for each in (data, where))
+        columns = np.empty((outer * inner, result.size // (outer * inner)), single.results[0].dtype)
+        for first in range(0, len(columns), batch):
+            part = slice(first, first + batch)
+            kept = keep_rows(offsets, order, where[part], rows)
+            joined(len(columns[part]))(data[part].reshape(-1), None, *kept, None, columns[part])
+        if fill is not None:
+            columns = np.where(columns < 0, fill, columns % rows)
+        result.reshape(outer, -1, inner)[...] = columns.reshape(outer, inner, -1).swapaxes(1, 2)
+
+    return reduce
+
+
+def plan(
+    primitive: SegmentReduce | SegmentSoftmax, data: Spec, ids: Spec | None, *others: Spec | None
+) -> Callable[..., None]:
+    shape = outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
+    segments, result_dtype = primitive.num_segments, primitive.results[0].dtype
+    normalizes = isinstance(primitive, SegmentSoftmax)
+    empty: Any = (
+        primitive.fill if isinstance(primitive, SegmentReduce) else 0 if primitive.form == "softmax" else -math.inf
+    )
+    if not outer * rows * inner * segments:
+        return lambda data, ids, offsets, order, where, result: result.fill(empty)
+    if primitive.masks_cells:
+        return _plan_masked_cells(primitive, data)
+
+    by_tables, skips_scan = None, False
+    if isinstance(primitive, SegmentSoftmax):
+        operand = data.dtype
+        variant = Variant(LOGSUMEXP, operand, primitive.accumulator, result_dtype, primitive.form)
+        by_tiles = reduce_tiles.plan(variant, shape, segments, None)
+    else:
+        operand, (variant, parts, fill) = primitive.operand, describe(primitive)
+        by_tiles = reduce_tiles.plan(variant, (outer, rows, inner * parts), segments, fill, primitive.correction)
+        if ids is not None and outer == 1 and primitive.reduction in PLAIN:
+            id_size = max(ids.dtype.itemsize, 4)
+            by_tables = reduce_tables.plan(variant, rows, inner * parts, segments, fill, id_size, primitive.repeatable)
+            skips_scan = by_tables is not None and not primitive.repeatable and rows <= _FEW_ROWS
 
     @cache
     def transposed() -> Callable[..., None]:
         return plan(replace(primitive, outer=inner, inner=1), data, ids)
 
-    def reduce(data: Array, ids: Array | None, offsets: Array, order: Array | None, where: None, result: Array) -> None:
-        outer_stride, row_stride = rows * width, width
-        if data.dtype != operand:
-            data = data.astype(operand, order="C")
-        elif not data.flags.c_contiguous:
+    def reduce(
+        data: Array, ids: Array | None, offsets: Any, order: Array | None, where: Array | None, result: Array
+    ) -> None:
+        if not data.flags.c_contiguous and outer == 1 < inner and not normalizes:
             view = _as_planes(data, shape)
-            if view is not None and (inner == 1 or view.strides[2] == data.itemsize):
-                outer_stride, row_stride = (stride // data.itemsize * parts for stride in view.strides[:2])
-            elif view is not None and outer == 1 and view.strides[1] in (0, data.itemsize):
+            if view is not None and view.strides[2] != data.itemsize and view.strides[1] in (0, data.itemsize):
                 # Column-major data is a stack of columns, and its result is smaller to transpose.
                 columns = np.empty((inner, segments), result_dtype)
                 transposed()(view[0].T, ids, offsets, order, where, columns)
                 result.reshape(segments, inner)[...] = columns.T
                 return
-            else:
-                data = np.ascontiguousarray(data)
+        data, outer_stride, row_stride = readable(data, shape, operand)
 
-        if ids is None:
-            offsets = np.ascontiguousarray(offsets)
-            if (end := offsets.item(-2)) > rows or (end < rows and not primitive.partial):
-                raise ValueError(BAD_COVER.format(function=primitive.function, value=end, bound=rows))
-            order = np.ascontiguousarray(order) if offsets.item(-1) == PERMUTED else None
-        else:
+        if by_tables and ids is not None:
             ids = dense_ids(ids)
-            if by_tables and skips_scan:
-                return by_tables(data, row_stride, ids, result)
-            offsets = np.empty(segments + 2, INT32)
-            if not find_offsets(ids, offsets):
-                if by_tables:
-                    del offsets
-                    return by_tables(data, row_stride, ids, result)
-                order = np.empty(rows, INT32)
-                sort_rows(ids, offsets, order)
+            if skips_scan or not find_offsets(ids, offsets := np.empty(segments + 2, INT32)):
+                del offsets
+                return by_tables(data, row_stride, masked_ids(ids, where), result)
+        else:
+            offsets, order = grouping_of(primitive, ids, offsets, order)
+        if where is not None:
+            offsets, order = keep_rows(offsets, order, where, rows)
+        if normalizes and (end := offsets.item(-2)) - (start := offsets.item(0)) < rows:
+            for dropped in (slice(start), slice(end, None)) if order is None else (slice(None),):
+                result.reshape(shape)[:, dropped] = empty
         by_tiles(data, outer_stride, row_stride, offsets, order, result)
 
     return reduce

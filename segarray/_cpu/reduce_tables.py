@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from .._reductions import MEAN
 from .._types import INT32
 from . import pool
-from .arithmetic import ARITHMETIC, NARROW, Variant, lanes_for
+from .arithmetic import NARROW, PLAIN, Variant, identity, lanes_for
 from .compiler import Kernel, compile_kernel
 from .group import Array, bucket, id_dtype
 from .vectors import CACHE_LINE, Vector, load, prefetch, splat, store
@@ -35,8 +36,8 @@ _MOST_COPIES, _COPIES_BYTES = 2, 1 << 15
 def _table_kernel(
     variant: Variant, lanes: int, one_block: bool, id_size: int, counted: bool, copies: int, distant: bool
 ) -> Kernel:
-    combine, finish = ARITHMETIC[variant.reduction]
-    identity = variant.identity(variant.total)
+    combine, finish = PLAIN[variant.reduction]
+    untouched = identity(variant.reduction, variant.total)
     kind, result_kind = Vector(variant.total, lanes), Vector(variant.result, lanes)
 
     def reduce_tables(
@@ -60,7 +61,7 @@ def _table_kernel(
             if task < chunks:
                 table = task * copies * slots
                 for cell in range(table * blocks, (table + copies * slots) * blocks):
-                    store(tables, cell * lanes, splat(kind, identity))
+                    store(tables, cell * lanes, splat(kind, untouched))
                 for row in range(rows * task // chunks, rows * (task + 1) // chunks):
                     slot = table + (row & copies - 1) * slots + bucket(ids[row], segments)
                     if distant:
@@ -77,14 +78,14 @@ def _table_kernel(
             start = (task - chunks) * _SEGMENTS_PER_MERGE
             for segment in range(start, min(start + _SEGMENTS_PER_MERGE, segments)):
                 for block in range(blocks):
-                    total, count, slot = splat(kind, identity), 0, segment
+                    total, count, slot = splat(kind, untouched), 0, segment
                     while slot < chunks * copies * slots:
                         total = combine(total, load(kind, tables, (slot * blocks + block) * lanes))
                         count += counts[slot] if counted else 1
                         slot += slots
                     target = segment * width + min(block * lanes, width - lanes)
                     if count:
-                        store(result, target, finish(total, count))
+                        store(result, target, finish((total,), count, 0))
                     else:
                         store(result, target, load(result_kind, fill, 0))
 
@@ -131,8 +132,8 @@ def plan(
     table_slots = chunks * copies * slots
 
     # Where an untouched total is the fill value already, nothing needs to count rows.
-    untouched = np.full_like(fill, variant.identity(variant.result))
-    counted = ARITHMETIC[variant.reduction].needs_count or fill.tobytes() != untouched.tobytes()
+    untouched = np.full_like(fill, identity(variant.reduction, variant.result))
+    counted = variant.reduction is MEAN or fill.tobytes() != untouched.tobytes()
     counted |= variant.reduction.selects and total != variant.result
     tasks = range(chunks + -(-segments // _SEGMENTS_PER_MERGE))
     sizes = (fill, rows, width, segments, slots, chunks)

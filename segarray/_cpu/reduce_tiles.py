@@ -5,18 +5,21 @@ A cut between tiles moves back to its segment's start, unless the segment is lon
 of such a segment are joined afterwards, in order. Tiles follow from shapes, not from the thread count.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import types
 
-from .._types import INT32
+from .._types import FLOAT64, INT32, UINT8, DType
 from . import pool
-from .arithmetic import ARITHMETIC, NARROW, Variant, lanes_for
+from .arithmetic import ARITHMETIC, NARROW, PLAIN, Variant, lanes_for, normalizer
 from .compiler import Kernel, compile_kernel, inline
 from .group import Array
-from .vectors import Vector, convert, first_lanes, halves, load, prefetch, splat, stack_array, store
+from .runs import Reader, Run
+from .states import convert_state, load_state, state_bytes, store_state
+from .vectors import Vector, load, stack_array, store
 
 #: The most columns of one task.
 _PANEL = 1024
@@ -27,6 +30,18 @@ _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
 #: The additions to an accumulator before it joins the total. Wide rows are read once for each block of
 #: columns, so a run must also stay in cache.
 _RUN = 32
+#: What is noted of a piece: its segment or else -1, its positions, and the first piece of that segment.
+_SEGMENT, _START, _END, _HEAD = range(_NOTES := 4)
+
+
+class Gathering(NamedTuple):
+    """The data is a table of `bound` rows, read through indices and times weights."""
+
+    bound: int
+    indices: DType
+    weights: DType | None
+    #: How many neighbouring columns share a weight.
+    repeat: int
 
 
 @inline
@@ -45,30 +60,38 @@ def _cut(offsets: Any, segments: int, steps: int, tile: int) -> tuple[int, int]:
     return low, start + max(inside, 0) // tile * tile  # type: ignore[return-value]
 
 
-def _folder(combine: Callable[..., Any], rows: int) -> Callable[..., Any]:
-    """A function that combines the `rows` rows in one vector."""
-    if rows == 1:
-        return inline(lambda vector: vector)
-    fold_rest = _folder(combine, rows // 2)
+@inline
+def _column(block: int, lanes: int, span: int, blocks_per_span: int) -> int:
+    """No block crosses from one span of columns to the next."""
+    return block // blocks_per_span * span + min(block % blocks_per_span * lanes, span - lanes)
 
-    def fold(vector: Any) -> Any:
-        lower, upper = halves(vector)
-        return fold_rest(combine(lower, upper))
 
-    return inline(fold)
+def _state_kind(fields: tuple[DType, ...], lanes: int) -> Any:
+    return types.Tuple([Vector(field, lanes) for field in fields])
+
+
+def _compile(function: Kernel, variant: Variant, reader: Reader, *options: object) -> Kernel:
+    return compile_kernel(
+        function,
+        (variant, reader, *options),
+        data=variant.data,
+        indices=reader.indices or INT32,
+        weights=reader.weights or INT32,
+        pieces=UINT8,
+        correction=FLOAT64,
+        **dict.fromkeys(("offsets", "order", "notes", "fault"), INT32),
+        **dict.fromkeys(("result", "fill"), variant.result),
+    )
 
 
 @cache
-def _tile_kernel(variant: Variant, lanes: int, pack: int, permuted: bool) -> Kernel:
-    combine, finish = ARITHMETIC[variant.reduction]
-    fold = _folder(combine, pack)
-    identity = variant.identity(variant.accumulator)
-    packed_kind, row_kind = Vector(variant.accumulator, lanes * pack), Vector(variant.accumulator, lanes)
-    total_kind, result_kind = Vector(variant.total, lanes), Vector(variant.result, lanes)
-    panel_kind, one = Vector(variant.total, _PANEL), Vector(variant.data, 1)
-    # Constant bounds take the loop over blocks out of the kernels for narrow rows.
-    one_block = lanes < NARROW
-    panel_blocks, run = _PANEL // lanes, _RUN * pack
+def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bool) -> Kernel:
+    fields, measure, merge, finish = ARITHMETIC[variant.reduction](reader)
+    normalizes, weighted = variant.form is not None, reader.weights is not None
+    normalize = normalizer(variant.form, reader) if variant.form else None
+    lanes, panel_blocks, run_rows = reader.lanes, _PANEL // reader.lanes, _RUN * reader.pack
+    kind, result_kind = _state_kind(fields, lanes), Vector(variant.result, lanes)
+    panel_kind, reduces = Vector(UINT8, panel_blocks * state_bytes(kind)), not normalizes
 
     def reduce_tiles(
         tasks: Any,
@@ -76,22 +99,31 @@ def _tile_kernel(variant: Variant, lanes: int, pack: int, permuted: bool) -> Ker
         offsets: Any,
         order: Any,
         result: Any,
-        fill: Any,
         pieces: Any,
-        cuts: Any,
+        notes: Any,
+        correction: Any,
         outer_stride: int,
         row_stride: int,
         outer: int,
-        rows: int,
+        result_rows: int,
         width: int,
+        span: int,
+        blocks: int,
         segments: int,
-        tile: int,
         tiles: int,
+        tile: int,
         batch: int,
         ahead: int,
+        fill: Any,
+        bound: int,
+        repeat: int,
+        indices: Any,
+        weights: Any,
+        fault: Any,
     ) -> None:
-        totals = stack_array(panel_kind)
-        blocks = 1 if one_block else (width + lanes - 1) // lanes
+        totals, limit, lost = stack_array(panel_kind), np.int64(offsets[segments]), correction[0]
+        if one_block:  # Constant bounds take the loop over blocks out of the kernels for narrow rows.
+            blocks, width = 1, lanes
         panels = (blocks + panel_blocks - 1) // panel_blocks
         for task in tasks:
             first_block = task % panels * panel_blocks
@@ -100,142 +132,174 @@ def _tile_kernel(variant: Variant, lanes: int, pack: int, permuted: bool) -> Ker
             first_plane = task // panels // tiles * batch
             first_segment, tile_start = _cut(offsets, segments, index * tile, tile)
             last_segment, tile_end = _cut(offsets, segments, (index + 1) * tile, tile)
-            if tile_end > offsets[last_segment]:
-                cuts[index] = last_segment
-                last_segment += 1
+            last_segment += tile_end > offsets[last_segment]
             for plane in range(first_plane, min(first_plane + batch, outer)):
                 for segment in range(first_segment, last_segment):
-                    target = (plane * segments + segment) * width
+                    target = (plane * result_rows + (0 if normalizes else segment)) * width
                     count = offsets[segment + 1] - offsets[segment]
                     start, end = max(offsets[segment], tile_start), min(offsets[segment + 1], tile_end)
                     run_start = start
                     while True:
-                        run_end = min(run_start + run, end)
-                        block = first_block
-                        while block < last_block:
-                            column = min(block * lanes, width - lanes)
-                            source = plane * outer_stride + column
-                            position = run_start
-                            packed = splat(packed_kind, identity)
-                            if pack > 1:
-                                while position + pack <= run_end:
-                                    at = source + position * lanes
-                                    prefetch(packed_kind, data, at + ahead * lanes)
-                                    packed = combine(packed, load(packed_kind, data, at))
-                                    position += pack
-                                if position + pack <= rows:
-                                    at = source + position * lanes
-                                    prefetch(packed_kind, data, at + ahead * lanes)
-                                    tail, left = load(packed_kind, data, at), (run_end - position) * lanes
-                                    packed = combine(packed, first_lanes(tail, left, splat(tail, identity)))
-                                    position = run_end
-                            value = fold(packed)
-                            while position < run_end:
-                                row = order[position] if permuted else position
-                                later = order[min(position + ahead, rows - 1)] if permuted else row + ahead
-                                prefetch(row_kind, data, source + later * row_stride)
-                                if permuted and lanes > 1:  # The block may end in one more cache line.
-                                    prefetch(one, data, source + later * row_stride + lanes - 1)
-                                value = combine(value, load(row_kind, data, source + row * row_stride))
-                                position += 1
-
-                            if count == 0:
-                                store(result, target + column, load(result_kind, fill, 0))
-                            elif count <= run:
-                                store(result, target + column, finish(value, count))
+                        run_end = min(run_start + run_rows, end)
+                        block = first_block - 1
+                        while (block := block + 1) < last_block:
+                            if one_span:
+                                column = min(block * lanes, width - lanes)
                             else:
-                                total, slot = convert(total_kind, value), (block - first_block) * lanes
-                                if run_start > start:
-                                    total = combine(load(total_kind, totals, slot), total)
-                                if run_end < end:
-                                    store(totals, slot, total)
-                                elif end - start == count:
-                                    store(result, target + column, finish(total, count))
-                                else:
-                                    # Each cut has a piece that starts a segment, then one that continues it.
-                                    piece = 2 * (plane * (tiles - 1) + index) - (start > offsets[segment])
-                                    store(pieces, (piece * blocks + block) * lanes, total)
-                            block += 1
+                                column = _column(block, lanes, span, (span + lanes - 1) // lanes)
+                            if count == 0:
+                                if reduces:
+                                    store(result, target + column, load(result_kind, fill, 0))
+                                continue
+                            source = plane * outer_stride + column
+                            weight = (column // repeat, width // repeat) if weighted else (0, 0)
+                            run = Run(
+                                data, source, row_stride, order, run_start, run_end, limit, ahead,
+                                indices, bound, fault, weights, weight[0], weight[1],
+                            )  # fmt: skip
+                            state = measure(run)
+                            if reduces and count <= run_rows:
+                                store(result, target + column, finish(state, count, lost))
+                                continue
+
+                            total = convert_state(kind, state)
+                            if run_start > start:
+                                before = load_state(kind, totals, block - first_block)
+                                total = merge(before, run_start - start, total, run_end - run_start)
+                            if run_end < end:
+                                store_state(totals, block - first_block, total)
+                            elif end - start < count:
+                                # Each cut has a piece that starts a segment, then one that continues it.
+                                piece = 2 * index - (start > offsets[segment])
+                                store_state(pieces, (piece * outer + plane) * blocks + block, total)
+                                note = piece * _NOTES
+                                notes[note + _SEGMENT], notes[note + _START], notes[note + _END] = segment, start, end
+                            elif reduces:
+                                store(result, target + column, finish(total, count, lost))
+                            else:
+                                whole = Run(data, source, row_stride, order, start, end, tile_end)
+                                normalize(whole, total, result, target + column, width)  # type: ignore[misc]
                         if run_end == end:
                             break
                         run_start = run_end
 
-    return compile_kernel(
-        reduce_tiles,
-        (variant, lanes, pack, permuted),
-        data=variant.data,
-        pieces=variant.total,
-        **dict.fromkeys(("offsets", "order", "cuts"), INT32),
-        **dict.fromkeys(("result", "fill"), variant.result),
-    )
+    return _compile(reduce_tiles, variant, reader, one_block, one_span)
 
 
 @cache
-def _join_kernel(variant: Variant, lanes: int) -> Kernel:
-    combine, finish = ARITHMETIC[variant.reduction]
-    kind = Vector(variant.total, lanes)
+def _join_kernel(variant: Variant, reader: Reader) -> Kernel:
+    fields, _, merge, finish = ARITHMETIC[variant.reduction](reader)
+    reduces, normalize = variant.form is None, normalizer(variant.form, reader) if variant.form else None
+    lanes, kind = reader.lanes, _state_kind(fields, reader.lanes)
 
     def join_pieces(
-        offsets: Any, result: Any, pieces: Any, cuts: Any, outer: int, width: int, segments: int, tiles: int
+        tasks: Any,
+        data: Any,
+        offsets: Any,
+        order: Any,
+        result: Any,
+        pieces: Any,
+        notes: Any,
+        correction: Any,
+        outer_stride: int,
+        row_stride: int,
+        outer: int,
+        result_rows: int,
+        width: int,
+        span: int,
+        blocks: int,
+        merges: int,
     ) -> None:
-        blocks = (width + lanes - 1) // lanes
-        for first in range(tiles - 1):
-            segment = cuts[first]
-            if segment < 0 or (first > 0 and cuts[first - 1] == segment):
+        """A task is a piece. One call `merges` each into its segment's first, in order, and the next writes."""
+        cells = outer * blocks
+        for piece in tasks:
+            note = piece * _NOTES
+            segment = notes[note + _SEGMENT]
+            if segment < 0:
                 continue
-            count = offsets[segment + 1] - offsets[segment]
-            for each in range(outer * blocks):
-                plane, block = each // blocks, each % blocks
-                at = (2 * (plane * (tiles - 1) + first) * blocks + block) * lanes
-                total, cut = load(kind, pieces, at), first
-                while cuts[cut] == segment:
-                    total = combine(total, load(kind, pieces, at + (2 * (cut - first) + 1) * blocks * lanes))
-                    cut += 1
-                column = min(block * lanes, width - lanes)
-                store(result, (plane * segments + segment) * width + column, finish(total, count))
+            start, end, first = np.int64(notes[note + _START]), np.int64(notes[note + _END]), offsets[segment]
+            if merges:
+                before = note - _NOTES if notes[max(note - _NOTES, 0) + _SEGMENT] == segment else note - 2 * _NOTES
+                notes[note + _HEAD] = piece if start == first else notes[before + _HEAD]
+            head = notes[note + _HEAD]
+            for cell in range(cells):
+                total = load_state(kind, pieces, head * cells + cell)
+                plane, column = cell // blocks, _column(cell % blocks, lanes, span, (span + lanes - 1) // lanes)
+                target = plane * result_rows * width + column
+                if not merges:
+                    if not reduces:
+                        whole = Run(data, plane * outer_stride + column, row_stride, order, start, end, end)
+                        normalize(whole, total, result, target, width)  # type: ignore[misc]
+                elif piece > head:
+                    total = merge(total, start - first, load_state(kind, pieces, piece * cells + cell), end - start)
+                    store_state(pieces, head * cells + cell, total)
+                    if reduces and end == offsets[segment + 1]:
+                        store(result, target + segment * width, finish(total, end - first, correction[0]))
 
-    return compile_kernel(
-        join_pieces, (variant, lanes), offsets=INT32, result=variant.result, pieces=variant.total, cuts=INT32
-    )
+    return _compile(join_pieces, variant, reader)
 
 
-def plan(variant: Variant, outer: int, rows: int, width: int, segments: int, fill: Array) -> Kernel:
-    """`(data, outer stride, row stride, offsets, order or None, result)`, with strides in elements."""
-    lanes = lanes_for(width, _ACCUMULATOR_BYTES // variant.accumulator.itemsize)
-    padded = -(-width // lanes) * lanes
-    panels = -(-padded // _PANEL)
-    work = outer * width * (rows * variant.data.itemsize + segments * variant.result.itemsize)
+def plan(
+    variant: Variant,
+    shape: tuple[int, int, int],
+    segments: int,
+    fill: Array | None,
+    correction: float = 0,
+    gathering: Gathering | None = None,
+) -> Kernel:
+    """`(data, outer stride, row stride, offsets, order or None, result)`, with strides in elements.
+
+    With a `gathering`, the indices, the weights and an int32 that a bad index sets to 1 follow.
+    """
+    outer, rows, width = shape
+    bound, index_dtype, weight_dtype, repeat = gathering or (0, None, None, 1)
+    span = repeat if repeat > 1 else width
+    registers = _ACCUMULATOR_BYTES if variant.reduction in PLAIN else _ACCUMULATOR_BYTES // 2
+    lanes = lanes_for(span, registers // variant.accumulator.itemsize)
+    reader = Reader(variant.accumulator, lanes, 1, False, index_dtype, weight_dtype, lanes if repeat == 1 else 1)
+    blocks = width // span * -(-span // lanes)
+    piece_bytes = blocks * state_bytes(_state_kind(ARITHMETIC[variant.reduction](reader).fields, lanes))
+    result_rows = rows if variant.form else segments
+    work = outer * width * (rows * variant.data.itemsize + result_rows * variant.result.itemsize)
     row_bytes = min(width, _PANEL) * variant.data.itemsize
     task_steps = min(max(work // 256, 1 << 17), 1 << 21) // row_bytes
-    # The least size keeps the pieces under 5% of the data.
-    tile = max(task_steps, 384 * padded // (width * variant.data.itemsize))
+    # The least size keeps the pieces under 5% of the data, or under 8 bytes for each row that is only gathered.
+    tile = max(task_steps, piece_bytes // 4 if gathering else 48 * piece_bytes // (width * variant.data.itemsize))
     tiles = -(-(rows + segments) // tile)
     batch = max(task_steps // (rows + segments), 1)
-    tasks = range(-(-outer // batch) * tiles * panels)
-    sizes = (outer, rows, width, segments, tile, tiles, batch)
-    kernels: dict[tuple[bool, bool], tuple[Kernel, int]] = {}
+    tasks = range(-(-outer // batch) * tiles * -(-blocks // (_PANEL // lanes)))
+    piece_tasks = range(2 * (tiles - 1))
+    sizes, lost = (outer, result_rows, width, span, blocks), np.array([correction], FLOAT64)
 
-    def choose(dense: bool, permuted: bool) -> tuple[Kernel, int]:
-        pack = _PACKED_ROWS.get(width, 1) if dense and not permuted else 1
+    @cache
+    def choose(dense: bool, permuted: bool) -> tuple[Reader, Kernel, tuple[Any, ...]]:
+        pack = _PACKED_ROWS.get(width, 1) if dense and not permuted and not gathering else 1
         # In rows, and measured: a core keeps about 30 cache lines in flight.
         ahead = 4096 // row_bytes if pack > 1 else min(max(1024 // row_bytes, 8), 32)
-        kernels[dense, permuted] = _tile_kernel(variant, lanes, pack, permuted), ahead
-        return kernels[dense, permuted]
+        chosen = replace(reader, pack=pack, permuted=permuted)
+        kernel = _tile_kernel(variant, chosen, lanes == width <= NARROW, span == width)
+        return chosen, kernel, (*sizes, segments, tiles, tile, batch, ahead, fill, bound, repeat)
 
     def reduce(
-        data: Array, outer_stride: int, row_stride: int, offsets: Array, order: Array | None, result: Array
+        data: Array,
+        outer_stride: int,
+        row_stride: int,
+        offsets: Array,
+        order: Array | None,
+        result: Array,
+        gathered: tuple[Array | None, ...] = (None, None, None),
     ) -> None:
-        layout = row_stride == width, order is not None
-        kernel, ahead = kernels.get(layout) or choose(*layout)
-        pieces = cuts = None
-        if tiles > 1:
-            pieces, cuts = (
-                np.empty(outer * 2 * (tiles - 1) * padded, variant.total),
-                np.full(tiles, -1, INT32),
-            )
-        arrays = data, offsets, order, result, fill, pieces, cuts
-        pool.run(kernel, tasks, work, *arrays, outer_stride, row_stride, *sizes, ahead)
-        if cuts is not None and cuts.max() >= 0:
-            _join_kernel(variant, lanes)(offsets, result, pieces, cuts, outer, width, segments, tiles)
+        chosen, kernel, constants = choose(row_stride == width, order is not None)
+        pieces = notes = None
+        if piece_tasks:
+            pieces = np.empty(len(piece_tasks) * outer * piece_bytes, UINT8)
+            notes = np.full((len(piece_tasks), _NOTES), -1, INT32)
+        shared = data, offsets, order, result, pieces, notes, lost, outer_stride, row_stride
+        pool.run(kernel, tasks, work, *shared, *constants, *gathered)
+        if notes is not None and notes.max() >= 0:
+            join = _join_kernel(variant, chosen if variant.form else Reader(variant.accumulator, lanes))
+            pool.run(join, piece_tasks, 0, *shared, *sizes, True)
+            if variant.form:
+                pool.run(join, piece_tasks, work, *shared, *sizes, False)
 
     return reduce
