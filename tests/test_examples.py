@@ -1,0 +1,47 @@
+"""The examples, run as a user runs them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+EXPECTED = {
+    "flights": ("336,776 flights in 6,936 hours; 9,430 have no arrival delay", "Matches pandas"),
+    "graph": ("50,000 nodes, 1,000,000 edges", "Matches the float64 reference"),
+    "log_probabilities": ("temperature 0.7: token", "Matches the float64 reference"),
+    "voxels": ("Un-pooled to (200000, 35)", "Matches NumPy"),
+}
+
+
+@pytest.fixture
+def run_example(pytestconfig, run_python):
+    def run(name, *arguments):
+        script = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+        return run_python(script, pytestconfig.rootpath / "examples" / f"{name}.py", *arguments).stdout
+
+    return run
+
+
+def test_every_example_is_run(pytestconfig):
+    assert {path.stem for path in pytestconfig.rootpath.glob("examples/*.py")} == set(EXPECTED)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_example(name, run_example):
+    output = run_example(name)
+    for line in EXPECTED[name]:
+        assert line in output
+
+
+def test_a_graph_from_a_file(run_example, tmp_path):
+    np.savez(tmp_path / "graph.npz", dst=np.int32([2, 0, 2, 2]), src=np.int32([0, 1, 3, 4]), num_nodes=5)
+    output = run_example("graph", tmp_path / "graph.npz")
+    assert "5 nodes, 4 edges, largest degree 3" in output
+    assert "Matches the float64 reference" in output
+
+
+def test_run_without_a_command_shows_its_usage(pytestconfig):
+    done = subprocess.run([sys.executable, pytestconfig.rootpath / "run"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "./run example" in done.stderr
