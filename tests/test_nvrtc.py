@@ -37,6 +37,10 @@ CALLS = {
     "broadcast": lambda array: sa.segment_broadcast(array(SEGMENTS), sa.Segments.from_ids(ids(array), SEGMENTS)),
     "gather_reduce": lambda array: sa.gather_reduce(array((50, 64)), ids(array), segments(array), weights=array(ROWS)),
     "scatter": lambda array: sa.scatter(array(SEGMENTS, "int8"), ids(array), 1, 0, reduce="max"),
+    "scatter sum": lambda array: sa.scatter(array(SEGMENTS), ids(array), array(ROWS), 0, reduce="sum"),
+    "scatter sum in a block": lambda array: sa.scatter(
+        array((4096, 256), bfloat16), array((4096, 512), "int32"), array((4096, 512), bfloat16), 1, reduce="sum"
+    ),
     "narrow softmax": lambda array: sa.softmax(array((ROWS, 10))),
     "softmax in a cluster": lambda array: sa.log_softmax(array((4096, 131_072), bfloat16), scale=array((4096, 1))),
     "logsumexp in a grid": lambda array: sa.logsumexp(array(100_000_000)),
