@@ -13,16 +13,14 @@ struct Arguments {
   Axes<RANK, 3> axes;
 };
 
+inline f32 fused(f32 a, f32 x, f32 b) { return fmaf(a, x, b); }
+inline f64 fused(f64 a, f64 x, f64 b) { return fma(a, x, b); }
+
 template <class X, class A, class B> Result evaluate(X x, A a, B b) {
-  if constexpr (is_float<Product>) {
-    const Compute wide_x = convert<Compute>(x), wide_a = convert<Compute>(a), wide_b = convert<Compute>(b);
-    if constexpr (is_same<Compute, f32>) return convert<Result>(fmaf(wide_a, wide_x, wide_b));
-    else return convert<Result>(fma(wide_a, wide_x, wide_b));
-  } else {
-    const Product product = convert<Product>(convert<u64>(a) * convert<u64>(x));
-    using Sum = Either<is_float<Compute>, Compute, u64>;
-    return convert<Result>(convert<Sum>(product) + convert<Sum>(b));
-  }
+  using Sum = Either<is_float<Compute>, Compute, u64>;
+  using Wide = Either<is_same<Compute, f32>, f32, f64>;
+  if constexpr (is_float<Product>) return convert<Result>(fused(convert<Wide>(a), convert<Wide>(x), convert<Wide>(b)));
+  else return convert<Result>(convert<Sum>(convert<Product>(convert<u64>(a) * convert<u64>(x))) + convert<Sum>(b));
 }
 
 template <int N> struct Terms {

@@ -62,6 +62,17 @@ template <class T> Prefix<T> block_prefix(T value) {
   return {from_lane(warps - own, warp_index()) + running - value, from_lane(warps, 31)};
 }
 
+// This block's part of `count` items. Parts start at multiples of 32.
+struct Share {
+  u32 begin, end;
+
+  explicit Share(u32 count) {
+    const u64 size = (count / gridDim.x + 32) / 32 * 32;
+    begin = lesser<u64>(count, size * blockIdx.x);
+    end = lesser<u64>(count, begin + size);
+  }
+};
+
 // A barrier that also gives the OR of every thread's bits.
 inline u32 block_or(u32 bits) {
   __shared__ u32 all;

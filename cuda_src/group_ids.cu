@@ -24,11 +24,12 @@ struct Arguments {
 };
 
 // Rows from `stop` on repeat the last, so that all the loads go out before any is waited for.
-template <class T, int N, class Convert> void read_items(u32 (&items)[N], const T* from, u32 first, u32 stop, u32 distance, Convert to_item) {
+template <class T, int N, class Convert> void read_items(u32 (&items)[N], const T* from, u32 first, u32 stop, Convert to_item) {
   T loaded[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) loaded[i] = from[lesser(first + 32 * i, stop - 1)];
-  const u32 ahead = first - lane_index() + N * lane_index() + distance;
+  // The block's next rows, while it works on these.
+  const u32 ahead = first - lane_index() + N * (THREADS + lane_index());
   if (ahead < stop) prefetch(from + ahead);
 #pragma unroll
   for (int i = 0; i < N; ++i) items[i] = to_item(loaded[i]);
@@ -60,12 +61,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Argumen
     u32* keys_out = pass % 2 ? a.keys[1] : a.keys[0];
     u32* payloads_out = (a.passes - pass) % 2 ? a.order : a.spare_order;
     SortPass{rows, u32(pass * a.digit_bits), u32(a.digit_bits), a.counts, keys_out, payloads_out}.run(
-        [&](auto& items, u32 first, u32 ahead) {
-          if (keys) read_items(items, keys, first, rows, ahead, same);
-          else read_items(items, a.ids, first, rows, ahead, key_of);
+        [&](auto& items, u32 first, u32 stop) {
+          if (keys) read_items(items, keys, first, stop, same);
+          else read_items(items, a.ids, first, stop, key_of);
         },
-        [&](auto& items, u32 first, u32 ahead) {
-          if (payloads) return read_items(items, payloads, first, rows, ahead, same);
+        [&](auto& items, u32 first, u32 stop) {
+          if (payloads) return read_items(items, payloads, first, stop, same);
 #pragma unroll
           for (int i = 0; i < SORT_ITEMS; ++i) items[i] = first + 32 * i;
         });

@@ -36,11 +36,10 @@ inline i64 copy_offsets(const Arguments& a) {
 }
 
 inline i64 sum_lengths(const Arguments& a) {
-  const u64 size = a.segments / gridDim.x + 1;
-  const u32 first = lesser<u64>(a.segments, size * blockIdx.x), stop = lesser<u64>(a.segments, first + size);
+  const Share share(a.segments);
   u64 sum = 0;
 #pragma unroll 4
-  for (u32 i = first + threadIdx.x; i < stop; i += THREADS) sum += entry_at(a, i);
+  for (u32 i = share.begin + threadIdx.x; i < share.end; i += THREADS) sum += entry_at(a, i);
   sum = block_prefix(sum).total;
   if (threadIdx.x == 0) a.block_sums[blockIdx.x] = sum;
   if (thread_in_grid() == 0) a.offsets[0] = 0;
@@ -48,13 +47,13 @@ inline i64 sum_lengths(const Arguments& a) {
 
   i64 bad = -1;
   u64 start = block_prefix(threadIdx.x < blockIdx.x ? a.block_sums[threadIdx.x] : 0).total;
-  for (u32 tile = first; tile < stop; tile += THREADS) {
+  for (u32 tile = share.begin; tile < share.end; tile += THREADS) {
     const u32 i = tile + threadIdx.x;
-    const u64 length = i < stop ? entry_at(a, i) : 0;
+    const u64 length = i < share.end ? entry_at(a, i) : 0;
     const Prefix<u64> prefix = block_prefix(length);
     const u64 begin = start + prefix.before, end = begin + length;
     if (begin <= SIZE_LIMIT && end > SIZE_LIMIT) bad = i;
-    if (i < stop) a.offsets[i + 1] = end;
+    if (i < share.end) a.offsets[i + 1] = end;
     start += prefix.total;
   }
   return bad;

@@ -4,7 +4,8 @@
 #include "source.cuh"
 
 // Rows in flight. A batch is reduced apart, so the running state takes one addition for it.
-constexpr int BATCH = sizeof(Value) * VECTOR == 16 || GATHERS || MASK_KIND != ABSENT ? 8 : 16;
+constexpr int PACK_BYTES = sizeof(Value) * VECTOR;
+constexpr int BATCH = COUNTED || WEIGHT_KIND != ABSENT ? 8 : GATHERS ? 12 : PACK_BYTES == 16 ? 8 : 16;
 
 inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
   const i64 batch = a.outer > 1 ? unit / a.tiles : 0;
@@ -41,6 +42,11 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
         }
       });
       for_columns<VECTOR>([&](int v) { states[v] = states[v] + run[v]; });
+      // The next batch, once this one is here, so that memory stays busy while segments are written.
+      if (PACK_BYTES == 16 && !GATHERS && from == 0 && count && !source.order && lane_index() % 8 == 0) {
+#pragma unroll
+        for (Origin origin : origins) prefetch(source.address(origin));
+      }
       if (end - row > count) break;
 
       if (is_head) {

@@ -18,8 +18,8 @@ template <int N> struct Totals {
   }
 
   void join(const State* nodes, i64 width, u32 count) {
-    // Loads in flight. Joining other states than plain ones takes much code and many registers.
-    constexpr int BATCH = !is_plain<State> ? 2 : N * sizeof(State) > 16 ? 4 : 8;
+    // Loads in flight. Joining large states takes much code and many registers.
+    constexpr int BATCH = !is_plain<State> && N * sizeof(Total) > 8 ? 2 : N * sizeof(State) > 16 ? 4 : 8;
 #pragma unroll 1
     for (int left = count; left > 0; left -= BATCH, nodes += BATCH * width) {
       State states[BATCH][N];

@@ -118,7 +118,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter_sum(const Argument
 #pragma unroll 1
   for (u32 waiting = 1u << SAMPLED_WINDOW, done = 0; waiting;) {
     const int window = __ffs(waiting) - 1, top = sampled_top + (SAMPLED_WINDOW - window) * unit.window_size;
-    for (u32 cell = unit.own; cell < unit.cells; cell += unit.threads) unit.high[cell] = unit.low[cell] = 0;
+    // The high words last, so that they are the ones left in the cache.
+    for (u32 cell = unit.own; cell < unit.cells; cell += unit.threads) unit.low[cell] = 0;
+    for (u32 cell = unit.own; cell < unit.cells; cell += unit.threads) unit.high[cell] = 0;
     if (IN_BLOCK) __syncthreads();
     else sync_grid();
     const u32 others = unit.add(window, top);

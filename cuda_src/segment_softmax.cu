@@ -28,7 +28,6 @@ inline void write_stage(const Arguments& a, const Cover& cover, Stage& stage, co
     const u32 tail = tile.last.segment, last_step = load(a.offsets + lesser<i64>(tail + 1, a.segments)) + tail;
     a.edges[unit.tile] = {start, start + begin, start + end, tile.last.row, last_step / u32(a.tile_steps)};
   }
-  __syncthreads();
   const Sweep<THREADS> sweep(a, unit.first_column);
   if (!sweep.active) return;
   const u32* order = cover.order(a);

@@ -9,6 +9,10 @@ using Cell = ACCUMULATOR;
 constexpr int CAPACITY = STAGE_BYTES / sizeof(Cell);
 constexpr bool MAY_LACK = MASK_KIND != ABSENT || COUNTED;
 
+constexpr u32 WARP_MEMBERS = COLUMNS > 16 ? 1 : COLUMNS > 8 ? 2 : COLUMNS > 4 ? 4 : COLUMNS > 2 ? 8 : 32 / COLUMNS;
+// The whole block takes a piece that fills more than this part of the stage.
+constexpr u32 HUGE_PART = 4;
+
 // For moving rows: each thread has VECTOR columns of every SWEEP-th row.
 template <int SHARERS> struct Sweep {
   static constexpr int ROW_LANES = COLUMNS / VECTOR, SWEEP = SHARERS / ROW_LANES;
@@ -56,6 +60,9 @@ struct Stage {
   alignas(16) Cell cells[CAPACITY];
   alignas(16) Presence presences[MAY_LACK ? CAPACITY : 1];
 
+  u32 huge_pieces[HUGE_PART], huge_count;
+  State warp_states[WARPS][COLUMNS];
+
   // Where each piece begins, and the last ends. They fill the stage from its far end.
   u32& bound(u32 piece) { return reinterpret_cast<u32*>(cells + CAPACITY)[-1 - int(piece)]; }
 
@@ -65,6 +72,7 @@ struct Stage {
       const u32 offset = load(a.offsets + tile.first.segment + lesser(piece, pieces - 1));
       return piece < pieces ? lesser(greater(offset, tile.first.row), tile.last.row) : tile.last.row;
     };
+    if (threadIdx.x == 0) huge_count = 0;
     const u32 own_bound = bound_of(threadIdx.x);
     const Sweep<THREADS> sweep(a, first_column);
     const Source source(a, cover, batch, first_column + sweep.column);
@@ -106,7 +114,7 @@ struct Stage {
     }
   }
 
-  // Every member gets the state of the whole piece.
+  // Every member gets the state of all that its warp holds of the piece.
   State reduce(const Piece& piece, u32 first_position) const {
     State state = State::identity();
     for_runs(piece, [&](const Run& run, u32 from) {
@@ -118,37 +126,52 @@ struct Stage {
       state = state + *own;
     });
 #pragma unroll 1
-    for (u32 flip = 1; flip < piece.members; flip *= 2)
+    for (u32 flip = 1; flip < lesser(piece.members, WARP_MEMBERS); flip *= 2)
       state = state + from_lane(state, lane_index() + (piece.member & flip ? -flip : flip) * COLUMNS);
     return state;
   }
 
-  // Calls `use(piece, state)` for each piece, in each of its lanes. Teams are sized for the tile's mean length,
-  // and a piece far longer than that gets a whole warp.
+  // Calls `use(piece, state)` for each piece, in each of its lanes. Teams are sized for the tile's mean length. A
+  // piece far longer than that gets a warp, or the whole block.
   template <class Use> void reduce_pieces(const Tile& tile, Use use) {
-    constexpr u32 MOST_MEMBERS = COLUMNS > 16 ? 1 : COLUMNS > 8 ? 2 : COLUMNS > 4 ? 4 : COLUMNS > 2 ? 8 : 32 / COLUMNS;
-    constexpr u32 MEMBER_ROWS = RUN;
+    constexpr u32 MEMBER_ROWS = 48, LONG_ROWS = 32;
     const u32 pieces = tile.last.segment - tile.first.segment + 1, rows = tile.last.row - tile.first.row;
     u32 shift = 0;
-    while (2u << shift <= MOST_MEMBERS && (pieces * MEMBER_ROWS << shift) < rows / 2) ++shift;
-    const u32 teams = 32 / COLUMNS >> shift, slot = lane_index() / COLUMNS, column = lane_index() % COLUMNS;
+    while (2u << shift <= WARP_MEMBERS && pieces * MEMBER_ROWS << shift < rows) ++shift;
+    const u32 teams = 32 / COLUMNS >> shift, slot = lane_index() / COLUMNS, column = lane_index() % COLUMNS, team = slot >> shift;
+    const auto piece_of = [&](u32 number, u32 member, u32 members, bool takes_part) {
+      return takes_part ? Piece{number, bound(number), bound(number + 1), column, member, members} : Piece{NOWHERE, 0, 0, column, member, members};
+    };
 #pragma unroll 1
     for (u32 first = warp_index() * teams; first < pieces; first += WARPS * teams) {
-      const auto piece_of = [&](u32 number, u32 members, bool takes_part) {
-        return Piece{takes_part ? number : NOWHERE, takes_part ? bound(number) : 0, takes_part ? bound(number + 1) : 0, column, slot & (members - 1), members};
-      };
-      const u32 team = slot >> shift;
-      Piece piece = piece_of(first + team, 1u << shift, team < teams && first + team < pieces);
-      const bool is_long = piece.members < MOST_MEMBERS && piece.end - piece.begin > 4 * MEMBER_ROWS << shift;
-      u32 waiting = ballot(is_long && piece.member == 0 && column == 0);
-      if (is_long) piece = piece_of(0, piece.members, false);
+      Piece piece = piece_of(first + team, slot - (team << shift), 1u << shift, team < teams && first + team < pieces);
+      const u32 length = piece.end - piece.begin;
+      const bool leads = piece.member == 0 && column == 0, is_huge = length * COLUMNS * HUGE_PART > CAPACITY;
+      const bool is_long = piece.members < WARP_MEMBERS && length > LONG_ROWS << shift && length * pieces > 2 * rows;
+      if (is_huge && leads) huge_pieces[atomicAdd(&huge_count, 1u)] = piece.number;
+      u32 waiting = ballot(is_long && !is_huge && leads);
+      if (is_long || is_huge) piece = piece_of(0, piece.member, piece.members, false);
 #pragma unroll 1
       for (;; waiting &= waiting - 1) {
         const State state = reduce(piece, tile.first.row);
         if (piece.number != NOWHERE) use(piece, state);
         if (!waiting) break;
-        piece = piece_of(first + ((__ffs(waiting) - 1) / COLUMNS >> shift), MOST_MEMBERS, slot < MOST_MEMBERS);
+        piece = piece_of(first + ((__ffs(waiting) - 1) / COLUMNS >> shift), slot % WARP_MEMBERS, WARP_MEMBERS, slot < WARP_MEMBERS);
       }
+    }
+    __syncthreads();
+
+#pragma unroll 1
+    for (u32 i = 0; i < huge_count; ++i) {
+      const Piece piece = piece_of(huge_pieces[i], warp_index() * WARP_MEMBERS + slot % WARP_MEMBERS, WARPS * WARP_MEMBERS, slot < WARP_MEMBERS);
+      State state = reduce(piece, tile.first.row);
+      if (slot == 0) warp_states[warp_index()][column] = state;
+      __syncthreads();
+      state = warp_states[0][column];
+#pragma unroll 1
+      for (int warp = 1; warp < WARPS; ++warp) state = state + warp_states[warp][column];
+      if (piece.number != NOWHERE) use(piece, state);
+      __syncthreads();
     }
   }
 };
@@ -168,6 +191,12 @@ struct Unit {
   static i64 count(const Arguments& a) { return a.outer * a.tiles * a.slices; }
   bool records() const { return batch == 0 && first_column == 0; }
 };
+
+// A stage is about a cache line for each thread.
+inline void prefetch_tile(const Arguments& a, const Cover& cover, const Unit& unit, const Tile& tile) {
+  const u32 rows = tile.last.row - tile.first.row, row = tile.first.row + threadIdx.x * rows / THREADS;
+  if (!GATHERS && !cover.order(a) && rows) prefetch(Source(a, cover, unit.batch, unit.first_column).address({row, row}));
+}
 
 // Stages each of this block's tiles in turn, and stores their heads and tails. Calls `whole(stage, unit, tile, piece,
 // state)` for each segment that lies inside a tile, and then `after(stage, unit, tile)`. Returns the OR of the spans.
@@ -192,6 +221,7 @@ template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cov
     const Unit& unit = units[turn];
     const Tile& tile = tiles[turn];
     stage.fill(a, cover, tile, unit.batch, unit.first_column);
+    if (turn + 1 < FOUND && number + gridDim.x < Unit::count(a)) prefetch_tile(a, cover, units[turn + 1], tiles[turn + 1]);
     __syncthreads();
     stage.reduce_pieces(tile, [&](const Piece& piece, const State& state) {
       const i64 column = unit.first_column + piece.column;

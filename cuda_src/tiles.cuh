@@ -76,22 +76,23 @@ struct Tile {
   Tile(const Arguments& a, const Cover& cover, u32 index, bool records_split) : offsets(a.offsets) {
     const u32 rows = a.rows, segments = a.segments;
     const u32 steps[2] = {u32(index * a.tile_steps), u32(lesser((index + 1) * a.tile_steps, a.rows + a.segments))};
+    constexpr u32 WAYS = 4;
     u32 low[2], high[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) low[i] = steps[i] - lesser(steps[i], rows), high[i] = lesser(steps[i], segments);
-    // Both ends at once and four ways at a time, since the wait for each round of loads is the cost.
+    // Both ends at once and several ways at a time, since the wait for each round of loads is the cost.
     while (low[0] < high[0] || low[1] < high[1]) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const u32 quarter = (high[i] - low[i]) / 4 + 1;
+        const u32 part = (high[i] - low[i]) / WAYS + 1;
         u32 passed = 0;
 #pragma unroll
-        for (u32 k = 1; k < 4; ++k) {
-          const u32 segment = low[i] + k * quarter - 1;
+        for (u32 k = 1; k < WAYS; ++k) {
+          const u32 segment = low[i] + k * part - 1;
           passed += (load(offsets + lesser(segment, high[i]) + 1) + segment < steps[i]) & (segment < high[i]);
         }
-        low[i] += passed * quarter;
-        high[i] = lesser(high[i], low[i] + quarter - 1);
+        low[i] += passed * part;
+        high[i] = lesser(high[i], low[i] + part - 1);
       }
     }
     const auto place = [&](int i) { return Place{low[i], lesser(greater(steps[i] - low[i], cover.begin), cover.end)}; };

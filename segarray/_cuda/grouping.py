@@ -8,13 +8,13 @@ from .program import Operand, Pointer, Program, divide_up
 _THREADS = 512
 #: A thread for each digit.
 _MOST_DIGIT_BITS = 9
-#: As in `radix_sort.cuh`. No block gets less, since fewer make the grid's barriers cheaper.
-_SORT_TILE = 3584
+#: Fewer blocks make the grid's barriers cheaper.
+_LEAST_BLOCK_ITEMS = 3584
 
 
 def _blocks(kernel: Kernel, items: int) -> int:
     # The kernels read one word of each block with one thread each.
-    return min(divide_up(items + 1, _SORT_TILE), kernel.resident_blocks, kernel.threads)
+    return min(divide_up(items + 1, _LEAST_BLOCK_ITEMS), kernel.resident_blocks, kernel.threads)
 
 
 def sort_passes(num_segments: int) -> tuple[int, int]:
@@ -45,7 +45,7 @@ def group_ids(
         kernel,
         blocks,
         *(ids.pointer, data, offsets, order, spare_order, program.scratch(4 * rows), spare_keys),
-        program.scratch(4 * (2 * blocks + 1 + divide_up(rows, _SORT_TILE)) << digit_bits),
+        program.scratch(4 * (blocks + 1) << digit_bits),
         program.scratch(4 * blocks),
         *(rows, num_segments, passes, digit_bits, coarseness),
         *program.fault(IndexError, BAD_ID, num_segments, dtype == UINT64),

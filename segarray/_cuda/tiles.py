@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._primitives import BAD_COVER, BAD_GROUPING, BAD_INDEX
+from .._reductions import LOGSUMEXP
 from .._types import FLOAT32, INT32, INT64, UINT64, DType
 from .device import Kernel
 from .layout import VECTOR_BYTES
@@ -32,7 +33,7 @@ _NARROW_STEPS = 15, 960
 _FAN = 16
 
 #: A gathered table is read one slice of columns at a time if that fits in this share of the cache.
-_CACHE_SHARE = 0.45
+_CACHE_SHARE = 0.9
 _LEAST_SLICE_BYTES = 128
 
 
@@ -83,7 +84,8 @@ def _kernel(program: Program, rows: Rows, name: str, shape: tuple[int, int], **d
         COUNTED=rows.counted,
         VALUE=rows.dtype,
         ACCUMULATOR=rows.accumulator,
-        TOTAL=rows.reduction.total(rows.accumulator),
+        # Exponentials in float64 are slow, and the tree keeps their positive sums accurate without.
+        TOTAL=rows.accumulator if rows.reduction is LOGSUMEXP else rows.reduction.total(rows.accumulator),
         RESULT=rows.result,
         ROW_BYTES=INT32 if abs(rows.strides[1]) * rows.dtype.itemsize < 2**31 else INT64,
         MASK_KIND=_kind(rows.mask),
@@ -126,7 +128,9 @@ def _walk_wide(program: Program, rows: Rows) -> Walk:
             most_lanes, slice_by_slice = min((1 << cached.bit_length() - 1) // (vector * rows.dtype.itemsize), 32), True
     slices = divide_up(lanes, most_lanes)
     team_lanes = most_lanes if slice_by_slice else divide_up(lanes, slices)
-    return Walk(kernel, *_WIDE_STEPS, kernel.threads // 32 * (32 // team_lanes), slices, team_lanes, slice_by_slice)
+    # Larger states need longer tiles to keep their heads and tails small beside the data.
+    least, most = _WIDE_STEPS[0] * rows.reduction.fields, _WIDE_STEPS[1]
+    return Walk(kernel, least, most, kernel.threads // 32 * (32 // team_lanes), slices, team_lanes, slice_by_slice)
 
 
 def _modifier_fields(modifier: Modifier | None) -> tuple[Argument, ...]:

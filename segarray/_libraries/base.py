@@ -137,6 +137,13 @@ class GpuLibrary(Library):
     def adopt(self, x: Any) -> Any:
         """Any library's GPU array as one of this library that kernels can read."""
 
+    def exportable(self, x: Any) -> Any:
+        """Another library's GPU array as a dense, aligned one, which any importer of DLPack takes."""
+        cupy = Library.engine(self)
+        view = cupy.adopt(x)
+        layout = cupy.layout(view)
+        return view if layout.is_dense and not layout.misalignment else cupy.dense_copy(view, *layout.spec)
+
     @abstractmethod
     def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
         """A C-contiguous copy of `x`, broadcast and cast."""

@@ -58,7 +58,8 @@ class CuPy(EagerGpuLibrary):
             return cupy.ndarray(x.shape, x.dtype, as_bytes.copy().data)
 
     def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
-        return cupy.broadcast_to(x, shape).astype(dtype, order="C")
+        with x.device:
+            return cupy.broadcast_to(x, shape).astype(dtype, order="C")
 
     def largest(self, x: Any) -> int:
         with x.device:

@@ -78,11 +78,8 @@ class Jax(GpuLibrary):
     def adopt(self, x: Any) -> Any:
         if isinstance(x, jax.Array):
             return x
-        # XLA takes only dense, aligned memory.
-        engine = super(GpuLibrary, self).engine()
-        view = engine.adopt(x)
         with jax.enable_x64(True):
-            return jnp.from_dlpack(engine.dense_copy(view, view.shape, view.dtype))
+            return jnp.from_dlpack(self.exportable(x))
 
     def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
         return jnp.broadcast_to(x, shape).astype(dtype)

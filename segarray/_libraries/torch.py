@@ -107,8 +107,7 @@ class Torch(EagerGpuLibrary):
     def adopt(self, x: Any) -> Any:
         if isinstance(x, torch.Tensor):
             return x.resolve_conj().resolve_neg()
-        # torch aborts the process on a negative stride.
-        return torch.from_dlpack(x.copy() if min(getattr(x, "strides", ()), default=0) < 0 else x)
+        return torch.from_dlpack(self.exportable(x))
 
     def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
         return x.expand(shape).to(_TO_TORCH[dtype], memory_format=torch.contiguous_format, copy=True)

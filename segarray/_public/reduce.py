@@ -8,7 +8,7 @@ import numpy as np
 from .._libraries import apply, library_of
 from .._primitives import SegmentCount, SegmentReduce
 from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
-from .._types import BOOL, COMPLEX_PARTS, INTEGERS, Defaults, DType, Spec
+from .._types import BOOL, COMPLEX_PARTS, FLOAT32, INTEGERS, Defaults, DType, Spec, at_least_float32
 from .arguments import Fill, integer
 from .grouped import Cover, align, unpack
 
@@ -320,4 +320,6 @@ def operand_dtype(name: str, reduction: Reduction, data: DType, result: DType) -
             raise TypeError(f"{name} needs a floating dtype, not {result}")
         # As in NumPy, each value is cast before it is reduced.
         return data if np.can_cast(data, result) else result
-    return result if result in COMPLEX_PARTS else data
+    if result in COMPLEX_PARTS:
+        return np.dtype(np.complex64 if at_least_float32(data) == FLOAT32 else np.complex128)
+    return data

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .._libraries import apply, library_of
+from .._libraries import apply, describe, library_of
 from .._primitives import Softmax
 from .._reductions import LOGSUMEXP, float_dtype, logarithm_dtype
 from .._types import FLOATS, Defaults, DType, Spec
@@ -62,8 +62,9 @@ class Normalization(Protocol):
 def _run(kind: tuple[str, str, bool, bool], x: Any, axis: Axis, scale: Any, where: Any, dtype: Any, out: Any) -> Any:
     if type(axis) is not int and axis is not None:
         axis = tuple(integer(each, "axis") for each in (axis if isinstance(axis, (tuple, list)) else [axis]))
-    if type(scale) is not float and isinstance(scale := as_number(scale), int):
-        scale = float(scale)
+    if type(scale) is not float and isinstance(scale := as_number(scale), (int, complex)):
+        check_real(kind[0], "scale", describe(scale).dtype)
+        scale = float(scale.real)
     if type(scale) is float and scale == 1:
         scale = None
     if dtype is not None:
