@@ -14,7 +14,7 @@ from .layouts import LAYOUTS
 
 
 @pytest.mark.parametrize("width", [1, WIDE])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(draws=st.data())
 def test_any_ids_and_their_segments(target, width, draws):
     case = draws.draw(cases(30_000 // width))

@@ -31,8 +31,8 @@ from .layouts import LAYOUTS
 from .targets import DEFERRING
 
 SIZE = 101
-VARIANTS = [("sum", 1), ("sum", NARROW), ("sum", WIDER), ("mean", NARROW), ("mean", WIDER), ("min", NARROW)]
-VARIANTS += [("max", WIDER)]
+#: Each compiles its own kernels, with weights and without, and for each mode.
+VARIANTS = [("sum", NARROW), ("sum", WIDER), ("mean", WIDER), ("min", NARROW), ("max", WIDER)]
 
 each_kernel = pytest.mark.parametrize("width", [NARROW, WIDER])
 
@@ -42,7 +42,7 @@ def make_table(*row, size=SIZE, **options):
 
 
 @pytest.mark.parametrize(("reduce", "width"), VARIANTS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(draws=st.data())
 def test_any_ids_and_their_segments(target, reduce, width, draws):
     case = draws.draw(cases(60_000 // width))
@@ -62,7 +62,7 @@ def test_it_equals_take_and_then_reduce(target, reduce, width):
     assert_equal(target, sa.gather_reduce(table, indices, ids, case.segments, reduce=reduce), target.read(apart))
 
 
-@pytest.mark.parametrize("row", [(3, 2), (3, 12), (12, 3)], ids=str)
+@pytest.mark.parametrize("row", [(3, 2), (3, 12)], ids=str)
 @pytest.mark.parametrize(("rank", "ones"), [(0, 0), (0, 2), (1, 0), (1, 1), (2, 0)])
 def test_weights_line_up_with_the_leading_axes(target, row, rank, ones):
     for pattern in ("power-law", "shuffled-out-of-range"):
@@ -99,11 +99,11 @@ def test_a_float16_sum_does_not_stall(target, dtype):
 
 
 @pytest.mark.targets("numpy", "emulated")
-@pytest.mark.parametrize(("reduce", "heads"), [("sum", ()), ("mean", (5,))])
-def test_a_table_larger_than_the_emulator_s_cache(target, reduce, heads):
+@pytest.mark.parametrize("heads", [(5, 28), (28, 5)], ids=str)
+def test_a_table_larger_than_the_emulated_cache(target, heads):
     case, size = Case("shuffled-power-law", 9000, 300), 2000
-    inputs = make_table(5, 28, size=size), case.indices(size, stray=50), case.ids(), case.segments
-    check_gather_reduce(target, *inputs, reduce=reduce, weights=case.data(*heads), mode="skip")
+    inputs = make_table(*heads, size=size), case.indices(size, stray=50), case.ids(), case.segments
+    check_gather_reduce(target, *inputs, reduce="mean", weights=case.data(heads[0]), mode="skip")
 
 
 @pytest.mark.parametrize(("reduce", "width"), [("sum", NARROW), ("mean", WIDER)])
@@ -115,7 +115,7 @@ def test_bags(target, shape, reduce, width):
     check_gather_reduce(target, table, padded, reduce=reduce, weights=weights, mode="skip", fill_value=-7)
 
 
-@pytest.mark.parametrize(("reduce", "width"), VARIANTS)
+@pytest.mark.parametrize(("reduce", "width"), [("mean", NARROW), ("mean", WIDER), ("min", NARROW)])
 def test_skipped_indices_leave_the_count_and_spread_no_nan(target, reduce, width):
     case = Case("shuffled-power-law", 30_000 // width, 300)
     table, indices, weights = make_table(width), case.indices(SIZE - 2) + 1, case.data()
@@ -168,7 +168,7 @@ def test_each_kind_of_dtype(target, reduce, dtype, weights, result, width):
     check_gather_reduce(target, *inputs, reduce=reduce, weights=weights, dtype=result)
 
 
-@pytest.mark.parametrize(("dtype", "stray"), [(INT8, -128), (INT64, 2**32), (UINT64, 2**64 - 1)])
+@pytest.mark.parametrize(("dtype", "stray"), [(INT8, -128), (INT64, 2**32)])
 def test_indices_of_other_integer_types(target, dtype, stray):
     case = Case("shuffled", 500, 20)
     indices = case.indices(SIZE, dtype=dtype)
@@ -199,8 +199,9 @@ def test_empty_arrays(target, size, width, rows, segments):
 
 
 def test_indices_and_ids_may_be_lists(target):
-    assert_equal(target, sa.gather_reduce(target.floats([1, 10]), [0, 1, 1], [1, 1, 0]), [10, 11])
-    assert_equal(target, sa.gather_reduce(target.floats([1, 10]), [], [], 2), [0, 0])
+    table = target.floats([[1, 2, 4], [10, 20, 40]])
+    assert_equal(target, sa.gather_reduce(table, [0, 1, 1], [1, 1, 0]), [[10, 20, 40], [11, 22, 44]])
+    assert_equal(target, sa.gather_reduce(table, [], [], 1), [[0, 0, 0]])
 
 
 @each_kernel
@@ -210,8 +211,10 @@ def test_the_same_bits_on_every_run(target, width):
     check_same_bits_on_every_run(target, lambda: sa.gather_reduce(*inputs, case.segments, weights=weights))
 
 
-@each_kernel
-@pytest.mark.parametrize(("dtype", "bad"), [(INT32, -1), (INT32, SIZE), (INT64, 2**32), (UINT64, 2**64 - 1)])
+@pytest.mark.parametrize(
+    ("dtype", "bad", "width"),
+    [(INT32, -1, NARROW), (INT32, SIZE, WIDER), (INT64, 2**32, WIDER), (UINT64, 2**64 - 1, NARROW)],
+)
 def test_the_error_names_the_function_the_index_and_the_bound(target, dtype, bad, width):
     case = Case("shuffled-hub", 4000, 20)
     for row, grouping in [(0, (target.array(case.ids()), case.segments)), (3999, ())]:

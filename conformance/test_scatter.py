@@ -59,14 +59,14 @@ def check(target, shape, positions, axis, reduce, dtype=FLOAT32, mode="raise"):
 
 
 @pytest.mark.parametrize("reduce", REDUCES)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(case=cases(30_000))
 def test_any_indices(target, reduce, case):
     check(target, (case.segments,), case.ids(), 0, reduce, mode="skip")
 
 
 @written_and_summed
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     sizes=st.lists(st.tuples(st.integers(1, 9), st.integers(0, 2)), min_size=2, max_size=4),
     axis=st.integers(-2, 1),

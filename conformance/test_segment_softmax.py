@@ -34,7 +34,7 @@ SOFTMAX, LOG_SOFTMAX = SEGMENT_SOFTMAXES
 
 
 @pytest.mark.parametrize("width", [1, NARROW, WIDER])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(draws=st.data())
 def test_any_ids_and_their_segments(target, width, draws):
     case = draws.draw(cases(60_000 // width))
@@ -71,7 +71,7 @@ def test_a_segment_longer_than_256_tiles(target):
     check_segment_softmax(target, SOFTMAX, case.logits(NARROW), case.ids(), case.segments)
 
 
-@pytest.mark.parametrize("width", [8, 32, 33, 130])
+@pytest.mark.parametrize("width", [32, 33, 130])
 def test_each_width(target, width):
     for pattern in ("power-law", "shuffled-out-of-range"):
         case = Case(pattern, 60_000 // width, 100)

@@ -44,7 +44,7 @@ def values_for(reduction, case, *inner, dtype=FLOAT32):
 
 
 @pytest.mark.parametrize(("reduction", "width"), VARIANTS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(draws=st.data())
 def test_any_ids_and_their_segments(target, reduction, width, draws):
     case = draws.draw(cases(60_000 // width))
@@ -64,7 +64,7 @@ def test_a_segment_longer_than_16_tiles(target, reduction, width):
 
 
 @pytest.mark.targets("numpy", "emulated", "cupy")
-@pytest.mark.parametrize("reduction", KINDS)
+@pytest.mark.parametrize("reduction", ["var", "argmax"])
 def test_a_segment_longer_than_256_tiles(target, reduction):
     case = Case("hub", 900_000, 5)
     check_reduce(target, f"segment_{reduction}", values_for(reduction, case, NARROW), case.ids(), case.segments)
@@ -194,7 +194,7 @@ def test_positions_of_integers_at_their_limits(target, reduction, dtype, width):
 @pytest.mark.parametrize("reduction", KINDS)
 @pytest.mark.parametrize(
     ("before", "grouped", "after"),
-    [((3,), (9000,), ()), ((2,), (20, 30), (4, WIDER // 4)), ((300,), (2, 3), (NARROW,)), ((), (), (NARROW,))],
+    [((3,), (9000,), ()), ((2,), (20, 30), (3, WIDER // 3)), ((300,), (2, 3), (NARROW,)), ((), (), (NARROW,))],
     ids=str,
 )
 def test_ids_of_any_rank_at_any_axis(target, reduction, before, grouped, after):

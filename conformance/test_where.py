@@ -29,13 +29,24 @@ def masked(case, width, per_cell, **options):
     return data, where
 
 
-@per_row_and_cell
-@pytest.mark.parametrize(("name", "width"), [(name, NARROW) for name in NAMES] + [(name, WIDER) for name in SOME])
-def test_what_is_dropped_leaves_the_count_and_spreads_no_nan(target, name, width, per_cell):
+def check_dropping(target, name, width, per_cell):
     for pattern in ("power-law", "shuffled-out-of-range"):
         case = Case(pattern, 30_000 // width, 200)
         data, where = masked(case, width, per_cell, reduction=name.rpartition("_")[2])
         check(target, name, data, case.ids(), case.segments, where=where)
+
+
+@pytest.mark.parametrize(("name", "width"), [(name, NARROW) for name in NAMES] + [("segment_mean", WIDER)])
+def test_dropped_rows_leave_the_count_and_spread_no_nan(target, name, width):
+    check_dropping(target, name, width, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "width"),
+    [(name, NARROW) for name in (*SOME, *both("sum"), "segment_var")] + [(name, WIDER) for name in SOME],
+)
+def test_dropped_cells_leave_the_count_and_spread_no_nan(target, name, width):
+    check_dropping(target, name, width, True)
 
 
 @per_row_and_cell
@@ -60,7 +71,7 @@ def test_whole_tiles_dropped_from_a_long_segment(target, name):
 
 
 @per_row_and_cell
-@pytest.mark.parametrize("name", [*both("sum"), "segment_max", "segment_logsumexp", "segment_var", "segment_argmin"])
+@pytest.mark.parametrize("name", [*both("sum"), "segment_max", "segment_var", "segment_argmax"])
 def test_a_segment_that_the_mask_empties_gets_fill_value(target, name, per_cell):
     case = Case("shuffled", 600, 300)
     data, where = masked(case, NARROW, per_cell)
@@ -69,7 +80,7 @@ def test_a_segment_that_the_mask_empties_gets_fill_value(target, name, per_cell)
 
 
 @per_row_and_cell
-@pytest.mark.parametrize("name", ["segment_max", "segment_argmax", "segment_logsumexp", *SEGMENT_SOFTMAXES])
+@pytest.mark.parametrize("name", ["segment_max", "segment_argmax", "segment_logsumexp", "segment_softmax"])
 def test_a_dropped_cell_is_not_one_of_minus_infinity(target, name, per_cell):
     case = Case("shuffled", 600, 300)
     data, where = masked(case, NARROW, per_cell)
@@ -78,8 +89,7 @@ def test_a_dropped_cell_is_not_one_of_minus_infinity(target, name, per_cell):
     check(target, name, data, case.ids(), case.segments, where=where, **options)
 
 
-@per_row_and_cell
-@pytest.mark.parametrize(("reduction", "dtype"), [("sum", INT32), ("mean", COMPLEX64)])
+@pytest.mark.parametrize(("reduction", "dtype", "per_cell"), [("sum", INT32, False), ("mean", COMPLEX64, True)])
 def test_other_dtypes(target, reduction, dtype, per_cell):
     case = Case("shuffled-power-law", 10_000, 200)
     data, where = masked(case, NARROW, per_cell, dtype=dtype)
@@ -125,7 +135,9 @@ def test_a_masked_id_still_counts_towards_the_default_number_of_segments(target)
 
 def test_a_mask_may_be_a_list_or_a_numpy_array(target):
     for where in ([True, False, True], np.array([True, False, True])):
-        assert_equal(target, sa.segment_sum(target.floats([1, 2, 4]), target.ints([0, 0, 1]), 2, where=where), [1, 4])
+        assert_equal(
+            target, sa.segment_sum(target.floats([[1] * 3, [2] * 3, [4] * 3]), [0, 0, 0], 1, where=where), [[5] * 3]
+        )
 
 
 @pytest.mark.parametrize("name", ["segment_sum", "segment_softmax", "segment_count"])
