@@ -5,7 +5,33 @@
 
 // Rows in flight. A batch is reduced apart, so the running state takes one addition for it.
 constexpr int PACK_BYTES = sizeof(Value) * VECTOR;
-constexpr int BATCH = COUNTED || WEIGHT_KIND != ABSENT ? 8 : GATHERS ? 12 : PACK_BYTES == 16 ? 8 : 16;
+constexpr int BATCH = !is_plain<State> || WEIGHT_KIND != ABSENT ? 8 : GATHERS ? 12 : PACK_BYTES == 16 ? 8 : 16;
+
+// Gathers get tiles of any length, so that their heads and tails stay few however many rows there are. A state
+// then moves into its total every so many batches.
+struct Parking {
+  static constexpr u32 BATCHES = 64;
+  u32 batches = 0;
+
+  static StateIn<TOTAL>& total(int column) {
+    __shared__ StateIn<TOTAL> totals[VECTOR][GATHERS ? THREADS : 1];
+    return totals[column][threadIdx.x];
+  }
+
+  void after_batch(State (&states)[VECTOR]) {
+    if (!GATHERS || ++batches % BATCHES) return;
+    for_columns<VECTOR>([&](int v) {
+      total(v) = (batches > BATCHES ? total(v) : total(v).identity()) + recast<StateIn<TOTAL>>(states[v]);
+      states[v] = State::identity();
+    });
+  }
+
+  void collect(State (&states)[VECTOR]) {
+    if (GATHERS && batches >= BATCHES)
+      for_columns<VECTOR>([&](int v) { states[v] = recast<State>(total(v) + recast<StateIn<TOTAL>>(states[v])); });
+    batches = 0;
+  }
+};
 
 inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
   const i64 batch = a.outer > 1 ? unit / a.tiles : 0;
@@ -17,6 +43,7 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
   State states[VECTOR];
 #pragma unroll
   for (State& state : states) state = State::identity();
+  Parking parking;
   bool is_head = tile.span;
   u32 row = tile.first.row, segment = tile.first.segment;
   u32 begin = tile.first_begin, end = tile.end_of(segment), next_end = tile.end_of(segment + 1);
@@ -49,6 +76,7 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
       }
       if (end - row > count) break;
 
+      parking.collect(states);
       if (is_head) {
         store(a.heads + unit * a.width + column, states);
       } else {
@@ -60,7 +88,9 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
       begin = end, end = next_end, next_end = tile.end_of(++segment + 1);
     }
     row += count;
+    parking.after_batch(states);
   } while (row < tile.last.row);
+  parking.collect(states);
   if (a.tiles > 1) store(a.tails + (batch * a.nodes + index) * a.width + column, states);
   return tile.span;
 }

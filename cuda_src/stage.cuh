@@ -192,12 +192,6 @@ struct Unit {
   bool records() const { return batch == 0 && first_column == 0; }
 };
 
-// A stage is about a cache line for each thread.
-inline void prefetch_tile(const Arguments& a, const Cover& cover, const Unit& unit, const Tile& tile) {
-  const u32 rows = tile.last.row - tile.first.row, row = tile.first.row + threadIdx.x * rows / THREADS;
-  if (!GATHERS && !cover.order(a) && rows) prefetch(Source(a, cover, unit.batch, unit.first_column).address({row, row}));
-}
-
 // Stages each of this block's tiles in turn, and stores their heads and tails. Calls `whole(stage, unit, tile, piece,
 // state)` for each segment that lies inside a tile, and then `after(stage, unit, tile)`. Returns the OR of the spans.
 template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cover& cover, Whole whole, After after) {
@@ -221,7 +215,6 @@ template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cov
     const Unit& unit = units[turn];
     const Tile& tile = tiles[turn];
     stage.fill(a, cover, tile, unit.batch, unit.first_column);
-    if (turn + 1 < FOUND && number + gridDim.x < Unit::count(a)) prefetch_tile(a, cover, units[turn + 1], tiles[turn + 1]);
     __syncthreads();
     stage.reduce_pieces(tile, [&](const Piece& piece, const State& state) {
       const i64 column = unit.first_column + piece.column;

@@ -17,18 +17,17 @@ template <class A, bool ROOT> struct Moments {
 
   static Moments identity() { return {}; }
 
+  // Squares are taken about the first value, which for at most eight rows loses at most three bits.
   template <int N, class Each> static void find(Moments (&all)[N], Each each) {
-    each([&](int i, A value, u32) { all[i].count += 1, all[i].shift += value; });
-    A shares[N];
-    for_columns<N>([&](int i) { all[i].shift *= shares[i] = over_count(A(1), greater(all[i].count, A(1))); });
     each([&](int i, A value, u32) {
+      all[i].shift = all[i].count == 0 ? value : all[i].shift;
       const A gap = value - all[i].shift;
-      all[i].mean += gap, all[i].squares += gap * gap;
+      all[i].count += 1, all[i].mean += gap, all[i].squares += gap * gap;
     });
     for_columns<N>([&](int i) {
-      const A residue = all[i].mean;
-      all[i].mean *= shares[i];
-      all[i].squares = max_of(all[i].squares - residue * all[i].mean, A(0));
+      const A sum = all[i].mean;
+      all[i].mean = over_count(sum, greater(all[i].count, A(1)));
+      all[i].squares = max_of(all[i].squares - sum * all[i].mean, A(0));
     });
   }
 

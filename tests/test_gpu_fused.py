@@ -121,8 +121,8 @@ def test_gather_reduce_does_not_store_the_gathered_rows(target, width, bagged):
     result = sa.gather_reduce(table, *arguments, weights=weights.view(arguments[0].shape))
     scratch = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before - result.nbytes
     assert bool((result == edges // size).all())
-    # The sort takes some words for each edge, and each tile of hundreds of edges a row or two.
-    assert scratch <= 24 * edges + 0.01 * edges * width * FLOAT32.itemsize + 4 * 2**20
+    # The sort takes some words for each edge, and each resident thread a few.
+    assert scratch <= (0 if bagged else 24 * edges) + 8 * 2**20
 
 
 @on_torch

@@ -70,6 +70,15 @@ def test_gather_reduce_stores_no_rows(reduce):
     assert not program.copies
 
 
+@pytest.mark.parametrize("width", [36, 1024])
+def test_the_scratch_of_bags_does_not_grow_with_their_size(width):
+    gpu = Gpu()
+    for size in 1000, 1_000_000:
+        sa.gather_reduce(gpu.array((5000, width)), gpu.array((1000, size), "int32"))
+    few, many = gpu.programs
+    assert many.scratch_bytes <= 1.01 * few.scratch_bytes
+
+
 @pytest.mark.parametrize("offset", [INT32, INT64])
 def test_division_by_the_reciprocal_is_exact(offset):
     bits, most = 8 * offset.itemsize, int(np.iinfo(offset).max)

@@ -99,11 +99,11 @@ def view(
     With `in_parts`, a complex number counts as two real ones.
     """
     split = as_real if in_parts else lambda layout: layout
-    layout = split(data.layout._replace(shape=shape, strides=data.layout.broadcast_strides(len(shape))))
-    strides = layout.strides_as(*sizes)
-    if data.layout.dtype != dtype or strides is None:
-        return split(program.dense(data, dtype, shape).layout), dense_strides(sizes)
-    return layout, strides
+    if data.layout.dtype == dtype:
+        layout = split(data.layout._replace(shape=shape, strides=data.layout.broadcast_strides(len(shape))))
+        if (strides := layout.strides_as(*sizes)) is not None:
+            return layout, strides
+    return split(program.dense(data, dtype, shape).layout), dense_strides(sizes)
 
 
 def read_rows(

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._primitives import BAD_COVER, BAD_GROUPING, BAD_INDEX
 from .._reductions import LOGSUMEXP
-from .._types import FLOAT32, INT32, INT64, UINT64, DType
+from .._types import FLOAT32, INT32, INT64, SIZE_LIMIT, UINT64, DType
 from .device import Kernel
 from .layout import VECTOR_BYTES
 from .program import Argument, Pointer, Program, bits_of, divide_up
@@ -129,7 +129,7 @@ def _walk_wide(program: Program, rows: Rows) -> Walk:
     slices = divide_up(lanes, most_lanes)
     team_lanes = most_lanes if slice_by_slice else divide_up(lanes, slices)
     # Larger states need longer tiles to keep their heads and tails small beside the data.
-    least, most = _WIDE_STEPS[0] * rows.reduction.fields, _WIDE_STEPS[1]
+    least, most = _WIDE_STEPS[0] * rows.reduction.fields, SIZE_LIMIT if rows.gathering else _WIDE_STEPS[1]
     return Walk(kernel, least, most, kernel.threads // 32 * (32 // team_lanes), slices, team_lanes, slice_by_slice)
 
 

@@ -44,7 +44,8 @@ class CuPy(EagerGpuLibrary):
 
     def upload(self, array: NDArray[Any], device: int) -> Any:
         with cupy.cuda.Device(device):
-            return cupy.asarray(array, blocking=True)
+            # CuPy would make an array of rank 0 by filling it, which loses the sign of -0.0.
+            return cupy.asarray(array.reshape(-1), blocking=True).reshape(array.shape)
 
     def adopt(self, x: Any) -> Any:
         if not isinstance(x, cupy.ndarray):

@@ -94,7 +94,8 @@ class Jax(GpuLibrary):
         return values, places
 
     def runner(self, program: Program) -> Runner:
-        specs = (*program.primitive.results, Spec((program.scratch_bytes,), UINT8))
+        # The scratch is always a result, or XLA would drop a call with empty results, and its checks with it.
+        specs = (*program.primitive.results, Spec((program.scratch_bytes + 1,), UINT8))
 
         def launch(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
             with program.device.current():
@@ -104,12 +105,12 @@ class Jax(GpuLibrary):
         def call(*inputs: Any) -> Any:
             copies = program.copies
             dense = [self.dense_copy(x, *copies[i]) if i in copies else x for i, x in enumerate(inputs)]
-            return buffer_callback(launch, [jax.ShapeDtypeStruct(*spec) for spec in specs])(*dense)[:-1]
+            return buffer_callback(launch, [jax.ShapeDtypeStruct(*spec) for spec in specs])(*dense)
 
         def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
             with jax.enable_x64(True):
                 outputs: Sequence[Any] = call(*inputs)
-            return outputs
+            return outputs[:-1]
 
         return run
 

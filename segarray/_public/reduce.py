@@ -264,9 +264,10 @@ def _plan_count(
     defaults: Defaults, source: Spec, order: Spec | None, where: Spec | None, cover: Cover, grouped: bool
 ) -> SegmentCount:
     shape = (where or source).shape
+    ids_shape = cover[1] if grouped else source.shape
+    if len(shape) != 1 if ids_shape is None else shape != ids_shape:
+        raise ValueError(f"where must have the shape of the ids, {ids_shape or '(rows,)'}, not {shape}")
     rows = align("segment_count", shape, None if grouped else source, where, cover, 0)
-    if rows.after:
-        raise ValueError(f"where must have the shape of the ids, {rows.grouped}, not {shape}")
     result = Spec((rows.num_segments,), defaults.integer)
     return SegmentCount("segment_count", (result,), rows.num_segments, grouped, rows.partial)
 
