@@ -28,7 +28,7 @@ def check_grouping(ids, segments):
     return state
 
 
-@pytest.mark.parametrize("rows", [0, 1, 63, 64, 65, 128, 65_535, 65_536, 200_001])
+@pytest.mark.parametrize("rows", [0, 1, 63, 64, 65, 128, 255, 256, 65_535, 65_536, 200_001])
 @pytest.mark.parametrize("segments", [0, 1, 700, 300_000])
 def test_sorted_and_shuffled_ids(rows, segments):
     ids = np.random.default_rng(rows).integers(-2, segments + 2, rows)
@@ -36,7 +36,7 @@ def test_sorted_and_shuffled_ids(rows, segments):
     assert check_grouping(np.sort(ids), segments) == IN_PLACE
 
 
-@pytest.mark.parametrize("row", [1, 63, 64, 65, 65_536, 199_999])
+@pytest.mark.parametrize("row", [1, 63, 64, 65, 16_384, 65_536, 199_999])
 def test_a_single_fall_is_found(row):
     ids = np.ones(200_000, np.int32)
     ids[row:] = 0

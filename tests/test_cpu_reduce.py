@@ -50,7 +50,7 @@ def check_every_route(name, data, ids, segments, fill=7):
             np.testing.assert_array_equal(result, expected.astype(result.dtype))
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 9, 100, 1024, 1030])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 9, 100, 128, 1024, 1030])
 def test_every_width(width):
     for rows, segments in ((1, 1), (37, 9), (600_000 // width, 11), (600_000 // width, 200_000 // width)):
         check_every_route("sum", whole_numbers(rows, width), skewed_ids(rows, segments), segments)
@@ -93,8 +93,11 @@ def test_a_table_too_large_for_the_cache():
 @pytest.mark.parametrize("length", [32_767, 32_768, 32_769, 65_536, 98_304])
 def test_segments_that_end_at_a_cut(length):
     lengths = [length, 0, 0, length, 1, length]
-    result = sa.segment_sum(np.ones(sum(lengths), np.float32), sa.Segments.from_lengths(lengths))
-    assert result.tolist() == lengths
+    data, segments = np.ones(sum(lengths), np.float32), sa.Segments.from_lengths(lengths)
+    assert sa.segment_sum(data, segments).tolist() == lengths
+    assert not sa.segment_var(data, segments).any()
+    assert sa.segment_argmax(data, segments).tolist() == [0, -1, -1, length, 2 * length, 2 * length + 1]
+    np.testing.assert_allclose(sa.segment_softmax(data, segments) * np.repeat(lengths, lengths), 1, 1e-6)
 
 
 @pytest.mark.parametrize("shape", [(5000, 20, 1), (3, 100_000, 1), (3, 3000, 70)])

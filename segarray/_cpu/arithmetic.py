@@ -126,7 +126,8 @@ def _variance(takes_root: bool, reader: Reader) -> Arithmetic:
     @inline
     def measure(run: Run) -> Any:
         first = first_row(run)
-        distance = multiply(add_distances(run, first), splat(first, 1 / (run.end - run.start)))
+        share = 1 / max(run.end - run.start, 1)  # Two cuts may coincide, and leave a piece of no rows.
+        distance = multiply(add_distances(run, first), splat(first, share))
         return first, distance, add_squares(run, (first, distance))
 
     @inline

@@ -32,6 +32,8 @@ Array = NDArray[Any]
 #: Ids are compared with their neighbours a block at a time, and looked at singly only where they change.
 _BLOCK = 64
 _ROWS_PER_SCAN = 1024 * _BLOCK
+#: A core reads several stretches of memory, in turns, faster than it reads one, however that is prefetched.
+_STREAMS = 4
 #: One sorting pass beats two up to this many bits, though the places that it writes to leave the cache.
 _ONE_PASS_BITS = 18
 _DIGIT_BITS = 12
@@ -68,11 +70,11 @@ def _scan_kernel(itemsize: int) -> Kernel:
             if offsets[segments + 1] == PERMUTED:
                 return
             # One step past the last row closes the last segments.
-            start, end = task * _ROWS_PER_SCAN, min((task + 1) * _ROWS_PER_SCAN, rows + 1)
-            while start < end:
+            turns = min(_ROWS_PER_SCAN - 1, rows - task * _ROWS_PER_SCAN) // (_STREAMS * _BLOCK) + 1
+            for step in range(turns * _STREAMS):
+                start = task * _ROWS_PER_SCAN + (step % _STREAMS * turns + step // _STREAMS) * _BLOCK
                 changes = -1
                 if start > 0 and start + _BLOCK <= rows:
-                    prefetch(block, ids, start + 4 * _BLOCK)
                     changes = differences(load(block, ids, start - 1), load(block, ids, start))
                 while changes:
                     row = start + trailing_zeros(changes)
@@ -87,7 +89,6 @@ def _scan_kernel(itemsize: int) -> Kernel:
                     while segment < last:
                         segment += 1
                         offsets[segment] = row
-                start += _BLOCK
 
     return compile_kernel(scan, (), ids=id_dtype(itemsize), offsets=INT32)
 

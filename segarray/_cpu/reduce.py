@@ -16,7 +16,7 @@ from .arithmetic import PLAIN, Variant
 from .group import Array, dense_ids, find_offsets, grouping_of, keep_rows, masked_ids
 
 #: No kernel writes more columns at once.
-_FILL_COLUMNS = 64
+_FILL_COLUMNS = 128
 #: On so few rows, learning whether the ids are sorted costs more than it can save.
 _FEW_ROWS = 2048
 #: Under a mask for each cell, columns are taken together up to this many rows and segments.

@@ -14,7 +14,7 @@ from numba.core import types
 
 from .._types import FLOAT64, INT32, UINT8, DType
 from . import pool
-from .arithmetic import ARITHMETIC, NARROW, PLAIN, Variant, lanes_for, normalizer
+from .arithmetic import ARITHMETIC, PLAIN, Variant, lanes_for, normalizer
 from .compiler import Kernel, compile_kernel, inline
 from .group import Array
 from .runs import Reader, Run
@@ -23,8 +23,8 @@ from .vectors import Vector, load, stack_array, store
 
 #: The most columns of one task.
 _PANEL = 1024
-#: Accumulators fill half the registers of AVX2.
-_ACCUMULATOR_BYTES = 256
+#: What the registers of AVX2 hold.
+_REGISTER_BYTES = 512
 #: The rows of a narrow array that share one vector, by its width.
 _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
 #: The additions to an accumulator before it joins the total. Wide rows are read once for each block of
@@ -122,7 +122,7 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
         fault: Any,
     ) -> None:
         totals, limit, lost = stack_array(panel_kind), np.int64(offsets[segments]), correction[0]
-        if one_block:  # Constant bounds take the loop over blocks out of the kernels for narrow rows.
+        if one_block:  # Constant bounds take the loop over blocks out of the kernel.
             blocks, width = 1, lanes
         panels = (blocks + panel_blocks - 1) // panel_blocks
         for task in tasks:
@@ -254,8 +254,9 @@ def plan(
     outer, rows, width = shape
     bound, index_dtype, weight_dtype, repeat = gathering or (0, None, None, 1)
     span = repeat if repeat > 1 else width
-    registers = _ACCUMULATOR_BYTES if variant.reduction in PLAIN else _ACCUMULATOR_BYTES // 2
-    lanes = lanes_for(span, registers // variant.accumulator.itemsize)
+    plain, most = variant.reduction in PLAIN, _REGISTER_BYTES // variant.accumulator.itemsize
+    # Accumulators take half the registers, or all if they then hold a whole row. A second sweep needs two sets.
+    lanes = lanes_for(span, most // (1 if span <= most else 2) // (1 if plain else 2))
     reader = Reader(variant.accumulator, lanes, 1, False, index_dtype, weight_dtype, lanes if repeat == 1 else 1)
     blocks = width // span * -(-span // lanes)
     piece_bytes = blocks * state_bytes(_state_kind(ARITHMETIC[variant.reduction](reader).fields, lanes))
@@ -273,11 +274,14 @@ def plan(
 
     @cache
     def choose(dense: bool, permuted: bool) -> tuple[Reader, Kernel, tuple[Any, ...]]:
-        pack = _PACKED_ROWS.get(width, 1) if dense and not permuted and not gathering else 1
-        # In rows, and measured: a core keeps about 30 cache lines in flight.
-        ahead = 4096 // row_bytes if pack > 1 else min(max(1024 // row_bytes, 8), 32)
-        chosen = replace(reader, pack=pack, permuted=permuted)
-        kernel = _tile_kernel(variant, chosen, lanes == width <= NARROW, span == width)
+        streams = dense and not permuted and not gathering
+        # In rows, and measured. Fetching far ahead of one steady stream hinders the hardware's own prefetcher.
+        if streams and plain and blocks == 1:
+            ahead = 1024 // row_bytes
+        else:
+            ahead = min(max(4096 // row_bytes, 8), 1024 if streams else 32)
+        chosen = replace(reader, pack=_PACKED_ROWS.get(width, 1) if streams else 1, permuted=permuted)
+        kernel = _tile_kernel(variant, chosen, blocks == 1, span == width)
         return chosen, kernel, (*sizes, segments, tiles, tile, batch, ahead, fill, bound, repeat)
 
     def reduce(

@@ -65,7 +65,7 @@ class Reader:
     weight_lanes: int = 1
 
     def first_row(self) -> Function:
-        """`(run) -> its first row`, for a run that has rows and no indices."""
+        """`(run) -> its first row`, for a run that starts within its segment and has no indices."""
         kind, permuted = Vector(self.accumulator, self.lanes), self.permuted
 
         @inline
