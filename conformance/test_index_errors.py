@@ -143,3 +143,17 @@ def test_bad_arguments(target, name, shape, options, error, match):
 def test_gpu_indices_with_host_data_are_refused(target):
     with refuses(target, ValueError, "cpu.*cuda:0"):
         sa.take(np.ones(2), target.ints([0, 1]))
+
+
+def test_indices_are_checked_when_the_result_is_empty(target):
+    x = target.floats(np.zeros((3, 0)))
+    assert sa.take(x, [-3, 2], axis=0).shape == (2, 0)
+    with pytest.raises(IndexError, match="index 5"):  # noqa: PT012
+        sa.take(x, [5], axis=0)
+        sa.synchronize()
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16])
+def test_a_fill_value_must_not_overflow(target, dtype):
+    with pytest.raises(ValueError, match="fill_value"):
+        sa.take(target.array(np.zeros(2, dtype)), [2], mode="skip", fill_value=1e39)

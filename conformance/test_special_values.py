@@ -4,6 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import segarray as sa
+
 from .cases import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, REDUCTIONS, WIDE, Case, both
 from .checks import check_reduce
 
@@ -50,3 +52,15 @@ def test_small_values_are_not_lost_behind_a_large_one(target, pattern, width):
     data, ids = np.full((case.rows, width), 0.999, np.float32), case.ids()
     data[np.unique(ids, return_index=True)[1]] = 2**24
     check_reduce(target, both("sum"), data, ids, case.segments)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
+@pytest.mark.parametrize("width", [1, 36])
+@pytest.mark.parametrize("function", [sa.segment_prod, sa.unsorted_segment_prod])
+def test_a_product_survives_parts_that_would_overflow(target, function, width, dtype):
+    factors = [np.arange(300.0), np.tile([2.0**40, 2.0**-40], 2000), np.repeat([2.0**-100, 2.0**100], 700)]
+    ids = np.repeat(np.arange(3), [len(each) for each in factors])
+    data = np.concatenate(factors).astype(dtype)[:, None].repeat(width, 1)
+    for order in np.arange(len(ids)), np.random.default_rng(0).permutation(len(ids)):
+        result = function(target.array(data[order]), target.ints(ids[order]), 3)
+        assert target.read(result).tolist() == [[0] * width, [1] * width, [1] * width]

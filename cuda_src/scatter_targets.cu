@@ -7,7 +7,8 @@
 struct Arguments {
   const ID* indices;
   i32* targets;
-  // If set, each row's own number.
+  // If set, each row's own number. The rows are then listed backwards: met first, the last of a cell's rows
+  // spares the others their atomics.
   i32* numbers;
   // If set, gets `constant`, so that later kernels can read it as an array.
   uint4* constant_cell;
@@ -35,7 +36,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter_targets(const Argu
     if (row >= a.rows) break;
     const bool found = in_range(ids[i], a.bound);
     if (STRICT && !found) a.bad_index.report(ids[i]);
-    a.targets[row] = found ? offsets[i][1] + i32(ids[i]) * i32(a.stride) : -1;
-    if (a.numbers) a.numbers[row] = row;
+    const i64 place = a.numbers ? a.rows - 1 - row : row;
+    a.targets[place] = found ? offsets[i][1] + i32(ids[i]) * i32(a.stride) : -1;
+    if (a.numbers) a.numbers[place] = row;
   }
 }

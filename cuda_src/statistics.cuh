@@ -48,6 +48,31 @@ template <class A, bool ROOT> constexpr bool is_plain<Moments<A, ROOT>> = false;
 template <class A> using Var = Moments<A, false>;
 template <class A> using Std = Moments<A, true>;
 
+// A product of floats as `mantissa * 2^exponent`, so that no part of it overflows or underflows before the rest is in.
+template <class A> struct ScaledProd {
+  A mantissa, exponent;
+
+  static ScaledProd identity() { return {1, 0}; }
+
+  static ScaledProd of(A value, A exponent) {
+    int own = 0;
+    const A mantissa = frexp(value, &own);
+    return {mantissa, exponent + own};
+  }
+
+  template <int N, class Each> static void find(ScaledProd (&all)[N], Each each) {
+    each([&](int i, A value, u32) {
+      const ScaledProd factor = of(value, all[i].exponent);
+      all[i] = {all[i].mantissa * factor.mantissa, factor.exponent};
+    });
+  }
+
+  ScaledProd operator+(ScaledProd other) const { return of(mantissa * other.mantissa, exponent + other.exponent); }
+  A finish(const Ending&) const { return ldexp(mantissa, int(lesser<A>(greater<A>(exponent, -4096), 4096))); }
+};
+
+template <class A> constexpr bool is_plain<ScaledProd<A>> = false;
+
 template <class A, bool GREATEST> struct Extreme {
   A value;
   u32 position;

@@ -76,7 +76,7 @@ class Reduction:
             return data if data.itemsize >= 4 else FLOAT32 if data in FLOATS else INT32
         if result not in FLOATS:
             return INT64 if result.itemsize == 8 else INT32
-        return FLOAT32 if data in FLOATS and FLOAT64 not in (data, result) else FLOAT64
+        return FLOAT32 if data in FLOATS and self is not PROD and FLOAT64 not in (data, result) else FLOAT64
 
     def total(self, accumulator: DType) -> DType:
         """The type into which short runs are folded, so that a long segment stays accurate."""

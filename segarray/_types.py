@@ -49,6 +49,11 @@ def at_least_float32(dtype: DType) -> DType:
 
 
 def unsupported_dtype(dtype: object) -> TypeError:
+    if dtype == np.dtype(object):
+        return TypeError(
+            "an input holds Python objects or text (dtype object); convert data to a numeric dtype, and labels to "
+            "integer ids, as pandas.factorize does"
+        )
     return TypeError(
         f"dtype {dtype} is not supported; use bool, an integer type, float16, bfloat16, float32, float64, "
         "complex64 or complex128"

@@ -277,3 +277,53 @@ def test_importing_loads_no_heavy_library(run_python):
 def test_docstring_examples(name):
     examples = doctest.DocTestParser().get_doctest(getattr(sa, name).__doc__, {}, name, None, 0)
     assert doctest.DocTestRunner(verbose=False).run(examples).failed == 0
+
+
+def test_a_refused_out_is_not_marked_as_changed():
+    import torch
+
+    weight, out = torch.ones(3, requires_grad=True), torch.full((3,), 2.0)
+    loss = (weight * out).sum()
+    with pytest.raises(ValueError, match="shape"):
+        sa.softmax(torch.ones(4), out=out)
+    loss.backward()
+    assert weight.grad.tolist() == [2, 2, 2]
+
+
+def test_jax_results_are_typed_and_placed_as_its_own_are():
+    import jax.numpy as jnp
+
+    x, b = jnp.arange(3), jnp.ones(3, jnp.bfloat16)
+    assert sa.affine(x, 0.5, b).dtype == (0.5 * x + b).dtype == jnp.bfloat16
+    assert sa.softmax(b, dtype=float).dtype == jnp.float32
+    assert not sa.take(x, [0]).committed
+
+
+def test_none_is_no_argument():
+    for call in lambda: sa.take([1], None), lambda: sa.segment_sum([1], None), lambda: sa.affine([1], None, 1):
+        with pytest.raises(TypeError, match="None"):
+            call()
+
+
+def test_torch_tracers_and_tensors_without_memory_are_refused():
+    import torch
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    for trace in make_fx, lambda function: lambda x: torch.jit.trace(function, x):
+        with pytest.raises(TypeError, match="traced"):
+            trace(lambda x: sa.segment_sum(x, IDS, 2))(torch.ones(3))
+    with FakeTensorMode(), pytest.raises(TypeError, match="no memory"):
+        sa.segment_sum(torch.ones(3), IDS, 2)
+    with pytest.raises(TypeError, match="gradients"):
+        sa.segment_sum(torch.ones(3), IDS, 3, fill_value=torch.tensor(1.0, requires_grad=True))
+
+
+def test_torch_compile_breaks_its_graph_around_a_call(run_python, tmp_path):
+    script = """
+        import torch, segarray as sa
+        double_sum = torch.compile(lambda x, ids: 2 * sa.segment_sum(x + 1, ids), backend="eager")
+        for scale in 1, 10:
+            print(double_sum(scale * torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 0, 1])).tolist())
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=tmp_path).stdout.split("\n")[:2] == ["[10.0, 10.0]", "[64.0, 82.0]"]

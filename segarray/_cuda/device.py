@@ -46,6 +46,9 @@ class Device(ABC):
     @abstractmethod
     def launcher(self, kernel: Kernel, blocks: int, cooperative: bool) -> Launcher: ...
 
+    def hold(self, objects: object, stream: int) -> None:  # noqa: B027
+        """Keeps a reference at least until the stream has done what is queued on it now."""
+
     @abstractmethod
     def is_current(self) -> bool:
         """Whether this thread's launches and allocations go to this device."""

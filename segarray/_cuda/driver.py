@@ -1,9 +1,11 @@
 """A real GPU, through CuPy's bindings of the CUDA driver."""
 
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 try:
     import cupy as cupy
@@ -31,6 +33,7 @@ class CudaDevice(Device):
         self.multiprocessors = gpu["multiProcessorCount"]
         self.cache_bytes = gpu["l2CacheSize"]
         self.shared_bytes = gpu["sharedMemPerBlockOptin"]
+        self._held: deque[tuple[Any, object]] = deque()
         self._functions: dict[Variant, int] = {}
         self._kernels: dict[tuple[Variant, int], Kernel] = {}
         with cupy.cuda.Device(index):
@@ -70,6 +73,21 @@ class CudaDevice(Device):
         launch = partial(driver.launchKernel, *shape)
         return lambda stream, arguments: launch(stream, arguments, 0)
 
+    def hold(self, objects: object, stream: int) -> None:
+        with _lock, self.current():
+            event = cupy.cuda.Event(disable_timing=True)
+            runtime.eventRecord(event.ptr, stream)
+            # A captured graph's inputs are the caller's to keep, and its events cannot be asked.
+            if stream and runtime.streamIsCapturing(stream):
+                return
+            self._release_held()
+            self._held.append((event, objects))
+
+    def _release_held(self) -> None:
+        with _lock:
+            while self._held and self._held[0][0].done:
+                self._held.popleft()
+
     def _load(self, variant: Variant) -> int:
         module = driver.moduleLoadData(compiler.cubin(variant, self.architecture))
         function: int = driver.moduleGetFunction(module, variant.name)
@@ -82,6 +100,7 @@ class CudaDevice(Device):
     def _synchronize(self) -> None:
         with self.current():
             runtime.deviceSynchronize()
+            self._release_held()
 
 
 def open_device(index: int) -> Device:

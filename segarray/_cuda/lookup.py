@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._primitives import BAD_INDEX, Gather, Lookup, Take
-from .._types import COMPLEX_PARTS, FLOATS, SIZE_LIMIT, UINT64, Shape
+from .._types import COMPLEX_PARTS, FLOATS, SIZE_LIMIT, UINT8, UINT64, Shape
 from . import strided
 from .grouping import group_ids
-from .layout import VECTOR_BYTES, vector_length
+from .layout import VECTOR_BYTES, Layout, vector_length
 from .program import Operand, Pointer, Program, divide_up, repeated_bits
 from .strided import Axis
 
@@ -54,7 +54,14 @@ def _plan(program: Program, primitive: Lookup, x: Operand, indices: Operand, *st
     axes = strided.axes_of(result.layout.shape, *strides)
     missing = None if primitive.strict else result if primitive.fill is None else primitive.fill
     bound, stride = x.layout.shape[axis], x.layout.strides[axis]
-    launch(program, Search(x, indices, axes, bound, stride, primitive.wraps, primitive.strict, missing))
+    if not result.layout.size:
+        if not (primitive.strict and indices.layout.size):
+            return
+        # The indices are checked all the same, by looking each up in a cell of scratch.
+        shape, stride = indices.layout.shape, 0
+        x, result = program.temporary((), UINT8), program.temporary(shape, UINT8)
+        axes = strided.axes_of(shape, (0,) * len(shape), indices.layout.strides)
+    launch(program, Search(x, indices, axes, bound, stride, primitive.wraps, primitive.strict, missing), result)
 
 
 def _reorder(program: Program, indices: Operand, axes: list[Axis], bound: int, size: int) -> list[Pointer | None]:
@@ -72,8 +79,8 @@ def _reorder(program: Program, indices: Operand, axes: list[Axis], bound: int, s
     return [Pointer(offsets.slot, offsets.offset + 4 * (buckets + 1)), order]
 
 
-def launch(program: Program, search: Search) -> None:
-    x, indices, result, dtype = search.x, search.indices, program.results[0], search.x.layout.dtype
+def launch(program: Program, search: Search, result: Operand) -> None:
+    x, indices, dtype = search.x, search.indices, search.x.layout.dtype
     kept = search.missing if isinstance(search.missing, Operand) else None
     fault = complex(math.nan, math.nan) if dtype in COMPLEX_PARTS else math.nan if dtype in FLOATS else 0
     axes, vector = strided.merge(search.axes, 2), 1
@@ -84,7 +91,7 @@ def launch(program: Program, search: Search) -> None:
         axes = strided.merge([*slower, Axis(axes[0].size // vector, (1, 0))], 2)
     size, cell_bytes = result.layout.size // vector, vector * dtype.itemsize
     state, order = _reorder(program, indices, axes, search.bound, cell_bytes)
-    offset = strided.offset_type(each.layout for each in (x, indices, result))
+    offset = strided.offset_type([x.layout, indices.layout, result.layout, Layout.dense((search.bound,), dtype)])
     cells = 4 if cell_bytes == VECTOR_BYTES else 8
     kernel = program.kernel(
         "lookup",

@@ -24,7 +24,7 @@ _PLANNERS: dict[type[primitives.Primitive], Callable[..., Any]] = {
     primitives.Affine: affine.plan,
 }
 #: These check their offsets or indices even when nothing comes of them.
-_ALWAYS_PLANNED = primitives.Grouped, primitives.SegmentCount, primitives.Scatter
+_ALWAYS_PLANNED = primitives.Grouped, primitives.SegmentCount, primitives.Lookup, primitives.Scatter
 
 
 def plan(device: Device, primitive: primitives.Primitive, layouts: Sequence[Layout | None]) -> Program:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +50,15 @@ def repeated_bits(value: ArrayLike, dtype: DType) -> list[int]:
     return words
 
 
+@cache
+def _variant(name: str, threads: int, *defines: tuple[str, DType | str | int]) -> Variant:
+    macros = [
+        (macro, value if isinstance(value, str) else int(value) if isinstance(value, int) else _TYPE_NAMES[value])
+        for macro, value in defines
+    ]
+    return Variant(name, (("THREADS", threads), *macros))
+
+
 class Program:
     """The call's buffers are its inputs, then its results, then its scratch."""
 
@@ -84,14 +94,7 @@ class Program:
         return Operand(self.scratch(layout.size * dtype.itemsize), layout)
 
     def kernel(self, name: str, threads: int, shared: int = 0, **defines: DType | str | int) -> Kernel:
-        macros = [
-            (
-                macro,
-                value if isinstance(value, str) else int(value) if isinstance(value, int) else _TYPE_NAMES[value],
-            )
-            for macro, value in defines.items()
-        ]
-        return self.device.kernel(Variant(name, (("THREADS", threads), *macros)), threads, shared)
+        return self.device.kernel(_variant(name, threads, *defines.items()), threads, shared)
 
     def fault(self, error: type[Exception], template: str, bound: int = 0, unsigned: bool = False) -> tuple[int, int]:
         """The two fields of a `Fault`."""
@@ -100,8 +103,12 @@ class Program:
 
     def launch(self, kernel: Kernel, blocks: int, *arguments: Argument, cooperative: bool = False) -> None:
         # The first word will point at the rest, which is the driver's form for a list of one argument.
-        words = array("q", [0, *[value if isinstance(value, int) else 0 for value in arguments]])
-        pointers = [(at, *value) for at, value in enumerate(arguments, 1) if isinstance(value, Pointer)]
+        words, pointers = array("q", [0]), []
+        for value in arguments:
+            if isinstance(value, Pointer):
+                pointers.append((len(words), *value))
+                value = 0
+            words.append(value or 0)
         self._launches.append((self.device.launcher(kernel, blocks, cooperative), words, pointers))
 
     def run(self, stream: int, addresses: Sequence[int]) -> None:

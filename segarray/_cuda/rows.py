@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._primitives import GatherReduce, Grouped
-from .._reductions import Reduction
+from .._reductions import PROD, Reduction
 from .._types import COMPLEX_PARTS, FLOATS, DType, Shape
 from .layout import Layout, dense_strides, vector_length
 from .program import Operand, Pointer, Program, bits_of
@@ -56,8 +56,17 @@ class Rows(NamedTuple):
         return self.width * self.dtype.itemsize
 
     @property
+    def is_scaled(self) -> bool:
+        """Whether this is a product of floats, whose state keeps its exponent apart."""
+        return self.reduction is PROD and self.accumulator in FLOATS
+
+    @property
+    def fields(self) -> int:
+        return self.reduction.fields + self.is_scaled
+
+    @property
     def is_plain(self) -> bool:
-        return self.reduction.fields == 1 and not (self.mask or self.gathering)
+        return self.fields == 1 and not (self.mask or self.gathering)
 
     @property
     def counted(self) -> bool:
@@ -67,7 +76,7 @@ class Rows(NamedTuple):
 
     @property
     def state_bytes(self) -> int:
-        return (self.reduction.fields + self.counted) * self.accumulator.itemsize
+        return (self.fields + self.counted) * self.accumulator.itemsize
 
     def vector(self, longest: int) -> int:
         """The most columns, up to a power of two, that one load of each input can move."""

@@ -174,7 +174,9 @@ def plan(program: Program, primitive: Scatter, x: Operand, values: Operand | Non
         last = _reduce(program, numbers, (rows, 1, 1), (1, rows, 1, segments), MAX, targets, INT32, -1)
         layout, strides = view(program, values, dtype, shape, (outer, rows, inner), in_parts=False)
         axes = strided.axes_of((outer, segments, inner), (strides[0], 0, strides[2]), (0, 1, 0))
-        lookup.launch(program, lookup.Search(Operand(values.pointer, layout), last, axes, rows, strides[1], missing=x))
+        lookup.launch(
+            program, lookup.Search(Operand(values.pointer, layout), last, axes, rows, strides[1], missing=x), result
+        )
         return
 
     real = as_real(x.layout)

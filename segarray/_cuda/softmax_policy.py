@@ -89,6 +89,6 @@ def share(device: Device, problem: Problem) -> Sharing:
     chunk_packs = max(divide_up(part_packs, members * chunks), 1)
     threads = members * lanes if members * lanes > 32 else _WARP_TEAM_THREADS
     # One block alone must fit, whatever else the kernel keeps in shared memory.
-    room = (device.shared_bytes - (24 << 10)) // (threads * chunk_packs * problem.pack_bytes)
+    room = (device.shared_bytes - (33 << 10)) // (threads * chunk_packs * problem.pack_bytes)
     stashed = min(chunks - 1, _STASHED_CHUNKS, room) if problem.normalizes else 0
     return Sharing(members, threads, join, parts, part_packs, chunk_packs, chunks, stashed)

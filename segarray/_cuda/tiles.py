@@ -80,7 +80,7 @@ def _kernel(program: Program, rows: Rows, name: str, shape: tuple[int, int], **d
         threads,
         0,
         BLOCKS=blocks,
-        REDUCTION=rows.reduction.name.title(),
+        REDUCTION="ScaledProd" if rows.is_scaled else rows.reduction.name.title(),
         COUNTED=rows.counted,
         VALUE=rows.dtype,
         ACCUMULATOR=rows.accumulator,
@@ -129,7 +129,7 @@ def _walk_wide(program: Program, rows: Rows) -> Walk:
     slices = divide_up(lanes, most_lanes)
     team_lanes = most_lanes if slice_by_slice else divide_up(lanes, slices)
     # Larger states need longer tiles to keep their heads and tails small beside the data.
-    least, most = _WIDE_STEPS[0] * rows.reduction.fields, SIZE_LIMIT if rows.gathering else _WIDE_STEPS[1]
+    least, most = _WIDE_STEPS[0] * rows.fields, SIZE_LIMIT if rows.gathering else _WIDE_STEPS[1]
     return Walk(kernel, least, most, kernel.threads // 32 * (32 // team_lanes), slices, team_lanes, slice_by_slice)
 
 

@@ -37,6 +37,9 @@ class Term(NamedTuple):
     weak: bool = False
     rank_zero: bool = False
 
+    def joined(self, other: "Term", dtype: DType) -> "Term":
+        return Term(dtype, self.weak and other.weak, self.rank_zero and other.rank_zero)
+
     def sample(self) -> Any:
         one = np.ones(() if self.rank_zero or self.weak else 1, self.dtype)
         return one.item() if self.weak else one
@@ -84,16 +87,26 @@ class Library(ABC):
     def term(self, operand: Any, spec: Spec) -> Term:
         return Term(spec.dtype, type(operand) in (bool, int, float), not spec.shape)
 
-    def promote(self, left: Term, right: Term) -> DType:
-        """The dtype of `left * right`."""
-        return supported(np.multiply(left.sample(), right.sample()).dtype)
+    def promote(self, left: Term, right: Term) -> Term:
+        """That of `left * right`."""
+        return left.joined(right, supported(np.multiply(left.sample(), right.sample()).dtype))
+
+    def is_compiling(self) -> bool:
+        """Whether the library's compiler is reading this very Python code."""
+        return False
+
+    def uncompiled(self, function: Callable[..., Any]) -> Any:
+        return function
 
     def wants_repeatable(self) -> bool:
         """Whether the user has asked this library for the same bits on every run."""
         return False
 
-    def claim_out(self, out: Any) -> None:  # noqa: B027
-        """Called before `out` is written. Refuses an array that must not be."""
+    def check_writable(self, out: Any) -> None:  # noqa: B027
+        """Refuses an `out` that must not be written."""
+
+    def mark_written(self, out: Any) -> None:  # noqa: B027
+        """Tells the library that a kernel has changed `out`."""
 
     def signature(self, x: Any) -> object:
         """All that a GPU plan depends on, read cheaply; `type(x)` for what is not this library's array."""
@@ -117,6 +130,9 @@ class GpuLibrary(Library):
 
     def engine(self) -> "GpuLibrary":
         return self
+
+    def hold(self, arrays: object, device: int) -> None:
+        """Keeps other libraries' arrays until the work queued so far is done, or their pools would reuse them."""
 
     def open_device(self, index: int) -> Device:
         from .._cuda.driver import open_device
@@ -176,6 +192,9 @@ class EagerGpuLibrary(GpuLibrary):
 
     def release(self, scratch: SupportsInt) -> None:
         """Gives back scratch that is not freed by being dropped. Work queued on its stream may still use it."""
+
+    def hold(self, arrays: object, device: int) -> None:
+        self.open_device(device).hold(arrays, self.stream(device))
 
     def _reader(self, layout: Layout | None) -> Callable[[Any], int]:
         if layout is None:

@@ -30,7 +30,12 @@ class DLPack(Library):
         return HOST if kind in _HOST_KINDS else int(index)
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
-        return np.from_dlpack(x)
+        try:
+            return np.from_dlpack(x)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(
+                f"NumPy cannot read this {type(x).__name__} through DLPack; if it is bfloat16, cast it"
+            ) from error
 
     def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
         xp = _namespace(like)

@@ -13,6 +13,7 @@ from .._cuda.program import Program
 from .._types import Defaults, Spec, supported
 from .base import HOST, NUMBERS, GpuLibrary, Library, Planner, Runner
 from .host import View, check_view
+from .inspection import describe
 from .outputs import check_out
 from .registry import library_of
 
@@ -40,6 +41,10 @@ def _prepare(
 
 def _upload(engine: GpuLibrary, view: View, device: int) -> Any:
     return engine.upload(np.require(view, supported(view.dtype), ["C", "A", "W"]), device)
+
+
+def _is_host_array(x: Any) -> bool:
+    return x is not None and type(x) not in NUMBERS and library_of(x).device(x) == HOST
 
 
 def _adopt(engine: GpuLibrary, x: Any, device: int) -> Any:
@@ -98,6 +103,9 @@ def apply(
     out: Any,
 ) -> Sequence[Any]:
     engine = owner.engine()
+    if any(_is_host_array(x) for x in arrays):
+        # Refuse bad arguments before anything is copied.
+        planner(owner.defaults(arrays[0]), *[x if x is None else describe(x) for x in arrays], *options)
     inputs = [_adopt(engine, x, device) for x in arrays]
     layouts = [_layout(engine, x) for x in inputs]
     program, run = _prepare(engine, device, owner.defaults(arrays[0]), planner, options, *layouts)
@@ -106,11 +114,14 @@ def apply(
         if owner is engine and target is not out:
             raise ValueError("out is not aligned to its dtype")
         run = _writing_into(engine, program, run, engine.layout(target))
-    if all(map(is_, arrays, inputs)) and owner.signature(arrays[0]) is not type(arrays[0]):
+    handed = [x for x in (*arrays, out) if x is not None and type(x) not in NUMBERS]
+    if all(map(is_, arrays, inputs)) and all(owner.signature(x) is not type(x) for x in handed):
         if len(shortcuts) >= _MOST_PLANS:
             shortcuts.clear()
         shortcuts[shortcut_key(owner, planner, options, arrays, out)] = run
     results = run(inputs, target)
+    if any(library_of(x) is not engine and not _is_host_array(x) for x in handed):
+        engine.hold((inputs, target), device)
     return results if out is not None else [owner.from_engine(result, arrays[0]) for result in results]
 
 
@@ -118,7 +129,10 @@ def host_engine() -> tuple[GpuLibrary, int]:
     """The library and device on which `use_backend("cuda")` runs host arrays."""
     from .cupy import LIBRARY
 
-    return LIBRARY, LIBRARY.current_device()
+    try:
+        return LIBRARY, LIBRARY.current_device()
+    except RuntimeError as error:
+        raise RuntimeError(f'use_backend("cuda") found no usable GPU: {error}') from error
 
 
 def apply_to_host_arrays(

@@ -36,13 +36,18 @@ class Jax(GpuLibrary):
         return np.asarray(x)
 
     def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
-        with jax.enable_x64(True):
-            return jax.device_put(result, min(like.devices(), key=lambda device: device.id), may_alias=True)
+        device, *others = like.devices()
+        place = jax.NamedSharding(like.sharding.mesh, jax.P()) if others else device if like.committed else None
+        with jax.enable_x64(True), jax.default_device(device):
+            return jax.device_put(result, place, may_alias=True)
 
     def defaults(self, x: Any) -> Defaults:
         return NUMPY_DEFAULTS if jax.config.jax_enable_x64 else _NARROW_DEFAULTS
 
     def read_dtype(self, dtype: Any, like: Any) -> DType:
+        # JAX reads Python's own types as its defaults.
+        if any(dtype is kind for kind in (int, float, complex)):
+            return supported(jax.dtypes.canonicalize_dtype(dtype))
         wanted = super().read_dtype(dtype, like)
         if jax.dtypes.canonicalize_dtype(wanted) != wanted:
             raise TypeError(f"dtype {wanted} needs JAX's jax_enable_x64 option")
@@ -52,10 +57,11 @@ class Jax(GpuLibrary):
         weak = getattr(operand, "weak_type", False) or super().term(operand, spec).weak
         return Term(jax.dtypes.canonicalize_dtype(spec.dtype), weak)
 
-    def promote(self, left: Term, right: Term) -> DType:
-        return supported(jnp.result_type(left.sample(), right.sample()))
+    def promote(self, left: Term, right: Term) -> Term:
+        product = jax.eval_shape(lambda: jnp.multiply(left.sample(), right.sample()))
+        return Term(supported(product.dtype), product.weak_type)
 
-    def claim_out(self, out: Any) -> None:
+    def check_writable(self, out: Any) -> None:
         raise TypeError("JAX arrays are immutable and cannot be out")
 
     def signature(self, x: Any) -> object:

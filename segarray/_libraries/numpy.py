@@ -20,7 +20,7 @@ class NumPy(Library):
     def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
         return result
 
-    def claim_out(self, out: Any) -> None:
+    def check_writable(self, out: Any) -> None:
         if not isinstance(out, np.ndarray):
             raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
 

@@ -15,6 +15,8 @@ from .base import HOST, EagerGpuLibrary, Term, needs_gradients, no_kernels
 
 _TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
 _FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+_is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
@@ -28,6 +30,7 @@ class Torch(EagerGpuLibrary):
     name = "torch"
     # Bound straight to torch's C functions, as a small call is mostly Python overhead.
     address = staticmethod(torch.Tensor.data_ptr)
+    is_compiling = staticmethod(torch.compiler.is_compiling)
     wants_repeatable = staticmethod(torch.are_deterministic_algorithms_enabled)
 
     def device(self, x: Any) -> int:
@@ -35,6 +38,12 @@ class Torch(EagerGpuLibrary):
             raise needs_gradients("detach it or use torch.no_grad()")
         if _is_wrapped(x) or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None):
             raise needs_gradients("call segarray outside torch.func and forward-mode transforms")
+        if _is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
+            raise TypeError("segarray cannot yet be traced: torch would record its result as a constant")
+        if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"a {type(x).__name__} has no memory of its own that kernels could read; pass a plain tensor"
+            )
         if x.layout is not torch.strided or x.is_nested:
             raise TypeError("sparse and nested tensors are not supported; make the tensor dense first")
         if x.is_cpu:
@@ -61,27 +70,32 @@ class Torch(EagerGpuLibrary):
     def read_dtype(self, dtype: Any, like: Any) -> DType:
         return _numpy_dtype(dtype) if isinstance(dtype, torch.dtype) else super().read_dtype(dtype, like)
 
+    def uncompiled(self, function: Callable[..., Any]) -> Any:
+        return torch.compiler.disable(function)
+
     def term(self, operand: Any, spec: Spec) -> Term:
         term = super().term(operand, spec)
         return term._replace(weak=True) if isinstance(operand, np.generic) else term
 
-    def promote(self, left: Term, right: Term) -> DType:
+    def promote(self, left: Term, right: Term) -> Term:
         samples = [term.sample() if term.weak else self.from_numpy(term.sample(), None) for term in (left, right)]
         try:
-            return _numpy_dtype(torch.result_type(*samples))
+            return left.joined(right, _numpy_dtype(torch.result_type(*samples)))
         except RuntimeError as error:
             raise TypeError(f"torch cannot combine {left.dtype} and {right.dtype}") from error
 
-    def claim_out(self, out: Any) -> None:
+    def check_writable(self, out: Any) -> None:
         if out.requires_grad:
             raise TypeError("out must not be a tensor that needs gradients")
         if out.is_neg() or out.is_conj():
             raise ValueError("out must not be a lazily negated or conjugated view")
+
+    def mark_written(self, out: Any) -> None:
         # So that autograd notices if it had saved the old values.
         torch.autograd.graph.increment_version(out)
 
     def signature(self, x: Any) -> object:
-        if not isinstance(x, torch.Tensor) or forward_ad._current_level >= 0:
+        if type(x) not in _PLAIN_TYPES or forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes():
             return type(x)
         try:
             return (

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._libraries import Library, Term, apply, describe, library_of
+from .._libraries import Library, Term, apply, library_of
 from .._primitives import Affine
 from .._types import FLOATS, Defaults, DType, Spec, at_least_float32
-from .arguments import as_number, check_real
+from .arguments import as_number, check_real, describe_named
 
 
 def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
@@ -37,7 +37,9 @@ def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
     array([15, 25, 35])
     """
     library = library_of(x)
-    terms = [library.term(operand, describe(operand)) for operand in (x, a, b)]
+    terms = [
+        library.term(operand, describe_named(operand, name)) for operand, name in zip((x, a, b), "xab", strict=True)
+    ]
     product, result = _dtypes(library, library.defaults(x), *terms)
     return apply(_plan, (product, result), (x, _operand(a, product), _operand(b, result)), out, 3)[0]
 
@@ -48,12 +50,12 @@ def _dtypes(library: Library, defaults: Defaults, x: Term, a: Term, b: Term) -> 
     for name, term in ("x", x), ("a", a), ("b", b):
         check_real("affine", name, term.dtype)
     product = library.promote(a, x)
-    return product, library.promote(Term(product, a.weak and x.weak, a.rank_zero and x.rank_zero), b)
+    return product.dtype, library.promote(product, b).dtype
 
 
 def _operand(operand: Any, dtype: DType) -> Any:
     """An array as it is, and a number as a float64 or int64."""
-    operand = as_number(operand)
+    operand = as_number(operand, "an operand")
     if not isinstance(operand, int):
         return operand
     return float(operand) if dtype in FLOATS else (operand + 2**63) % 2**64 - 2**63

@@ -1,13 +1,15 @@
 """Checks that several functions share."""
 
+import cmath
 import operator
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from .._libraries import describe, host_value
-from .._types import BOOL, COMPLEX_PARTS, INT64, INTEGERS, SIZE_LIMIT, DType, Shape, Spec
+from .._types import BOOL, COMPLEX_PARTS, FLOAT64, INT64, INTEGERS, SIZE_LIMIT, DType, Shape, Spec
 
 
 def integer(value: Any, name: str) -> int:
@@ -35,25 +37,35 @@ def choice(value: Any, name: str, *allowed: str | None) -> None:
 
 def as_indices(indices: Any) -> Any:
     """Python sequences as arrays, so that an empty one does not count as floats."""
-    if not isinstance(indices, (list, tuple, range, int, float)):
+    if not isinstance(indices, (list, tuple, range, int, float, NoneType)):
         return indices
     array = np.asarray(indices)
+    if array.dtype == object:
+        raise TypeError("ids and indices must be integers of at most 64 bits, with no None among them")
     return array if array.size else array.astype(INT64)
 
 
 def check_integers(array: Spec, name: str) -> None:
     if array.dtype not in INTEGERS:
-        raise TypeError(f"{name} must have an integer dtype, not {array.dtype}")
+        hint = " (a column with missing values reads as floats; fill them with -1)" if array.dtype == FLOAT64 else ""
+        raise TypeError(f"{name} must have an integer dtype, not {array.dtype}{hint}")
 
 
 def check_mask(where: Spec) -> None:
-    if where.dtype != BOOL:
+    # An empty list reads as floats.
+    if where.dtype != BOOL and all(where.shape):
         raise TypeError(f"where must have dtype bool, not {where.dtype}")
 
 
-def as_number(operand: Any) -> Any:
+def describe_named(operand: Any, name: str) -> Spec:
+    if operand is None:
+        raise TypeError(f"{name} must be a number or an array, not None")
+    return describe(operand)
+
+
+def as_number(operand: Any, name: str) -> Any:
     """A host array of rank 0 as a Python number, which goes with data on any device."""
-    if type(operand) in (int, float) or describe(operand).shape:
+    if type(operand) in (int, float) or describe_named(operand, name).shape:
         return operand
     number = host_value(operand)
     return operand if number is None else number
@@ -78,7 +90,9 @@ class Fill:
 
     @classmethod
     def of(cls, value: Any) -> "Fill":
-        number = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+        number = value
+        if getattr(value, "ndim", None) == 0 and (number := host_value(value)) is None:
+            number = value.item()
         if not isinstance(number, (int, float, complex)):
             raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
         return cls(repr(number), number)
@@ -92,6 +106,7 @@ class Fill:
                 value: np.generic = dtype.type(self.number)
         except (ArithmeticError, TypeError, ValueError):
             raise misfit from None
-        if (dtype in INTEGERS or dtype == BOOL) and value.item() != self.number:
+        overflows = cmath.isinf(value.item()) and not cmath.isinf(self.number)
+        if overflows or ((dtype in INTEGERS or dtype == BOOL) and value.item() != self.number):
             raise misfit
         return value

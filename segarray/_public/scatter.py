@@ -57,7 +57,7 @@ def scatter(
     """
     choice(reduce, "reduce", *_REDUCTIONS)
     choice(mode, "mode", "raise", "skip")
-    values, number = as_number(values), None
+    values, number = as_number(values, "values"), None
     if isinstance(values, (int, float, complex)):
         values, number = None, Fill.of(values)
     options = integer(axis, "axis"), _REDUCTIONS[reduce], mode == "raise", number

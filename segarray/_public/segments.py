@@ -38,6 +38,10 @@ class Segments:
     #: The key of each segment, in rising order, for a grouping made from keys. Otherwise None.
     keys: Any = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.num_segments, int):
+            raise TypeError("make Segments with Segments.from_ids, from_offsets, from_lengths or from_keys")
+
     @classmethod
     def from_ids(
         cls, ids: Any, num_segments: int | None = None, *, mode: Literal["skip", "raise"] = "skip"

@@ -62,7 +62,7 @@ class Normalization(Protocol):
 def _run(kind: tuple[str, str, bool, bool], x: Any, axis: Axis, scale: Any, where: Any, dtype: Any, out: Any) -> Any:
     if type(axis) is not int and axis is not None:
         axis = tuple(integer(each, "axis") for each in (axis if isinstance(axis, (tuple, list)) else [axis]))
-    if type(scale) is not float and isinstance(scale := as_number(scale), (int, complex)):
+    if type(scale) is not float and isinstance(scale := as_number(scale, "scale"), (int, complex)):
         check_real(kind[0], "scale", describe(scale).dtype)
         scale = float(scale.real)
     if type(scale) is float and scale == 1:

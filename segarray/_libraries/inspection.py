@@ -1,0 +1,54 @@
+"""Reading what the public functions must know of an array before they can plan."""
+
+from typing import Any
+
+import numpy as np
+
+from .._types import INT32, Spec, supported
+from .base import HOST, NUMBERS
+from .registry import library_of
+
+
+def describe(x: Any) -> Spec:
+    if type(x) in NUMBERS:
+        return Spec((), NUMBERS[type(x)])
+    library = library_of(x)
+    if library.device(x) == HOST:
+        view = library.to_numpy(x)
+        return Spec(view.shape, supported(view.dtype))
+    engine = library.engine()
+    return engine.layout(x if library is engine else engine.adopt(x)).spec
+
+
+def largest(x: Any) -> int:
+    """The largest of some integers. This waits for the GPU."""
+    library = library_of(x)
+    if library.device(x) == HOST:
+        return int(library.to_numpy(x).max())
+    engine = library.engine()
+    return engine.largest(engine.adopt(x))
+
+
+def unique(x: Any) -> tuple[Any, Any]:
+    """The sorted distinct values of `x`, and each cell's place among them. This waits for the GPU."""
+    library = library_of(x)
+    if library.device(x) == HOST:
+        view = library.to_numpy(x)
+        values, places = np.unique(view.astype(supported(view.dtype), copy=False), return_inverse=True)
+        # JAX may have no int64, and the limit on rows lets these fit.
+        return library.from_numpy(values, x), library.from_numpy(places.astype(INT32).reshape(view.shape), x)
+    engine = library.engine()
+    values, places = engine.unique(engine.adopt(x))
+    return library.from_engine(values, x), library.from_engine(places, x)
+
+
+def read_integer(x: Any, index: int) -> int:
+    """`x[index]`. This waits for the GPU."""
+    value = host_value(x, index)
+    return int(library_of(x).engine().adopt(x)[index] if value is None else value)
+
+
+def host_value(x: Any, index: int | tuple[()] = ()) -> Any:
+    """`x[index]` as a Python number, or None if reading it would wait for the GPU."""
+    library = library_of(x)
+    return library.to_numpy(x)[index].item() if library.device(x) == HOST else None
