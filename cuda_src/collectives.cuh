@@ -49,7 +49,9 @@ template <int STRIDE = 1, class T> T warp_running_sum(T value, int first = 0) {
   return value;
 }
 
-template <class T> struct Prefix { T before, total; };
+template <class T> struct Prefix {
+  T before, total;
+};
 
 // The sum over the threads before this one, and over the whole block.
 template <class T> Prefix<T> block_prefix(T value) {

@@ -12,7 +12,8 @@ inline __noinline__ void fill_gaps(u32* offsets, u32 own_low, u32 own_high, u32 
   for (u32 waiting = ballot(own_low < own_high); waiting; waiting &= waiting - 1) {
     const int owner = __ffs(waiting) - 1;
     const u32 low = from_lane(own_low, owner), high = from_lane(own_high, owner), row = from_lane(own_row, owner);
-    const u32 first_span = lesser((low + SPAN - 1) / SPAN * SPAN, high), last_span = greater((high - 1) / SPAN * SPAN, first_span);
+    const u32 first_span = lesser((low + SPAN - 1) / SPAN * SPAN, high),
+              last_span = greater((high - 1) / SPAN * SPAN, first_span);
 #pragma unroll 1
     for (u32 s = low + lane_index(); s < first_span; s += 32) offsets[s] = row;
 #pragma unroll 1

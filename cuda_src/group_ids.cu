@@ -24,7 +24,8 @@ struct Arguments {
 };
 
 // Rows from `stop` on repeat the last, so that all the loads go out before any is waited for.
-template <class T, int N, class Convert> void read_items(u32 (&items)[N], const T* from, u32 first, u32 stop, Convert to_item) {
+template <class T, int N, class Convert>
+void read_items(u32 (&items)[N], const T* from, u32 first, u32 stop, Convert to_item) {
   T loaded[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) loaded[i] = from[lesser(first + 32 * i, stop - 1)];

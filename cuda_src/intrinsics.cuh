@@ -68,7 +68,9 @@ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0
 inline void forget(unsigned& word) { asm volatile("" : "+r"(word)); }
 
 // A barrier over a cluster of blocks, which also orders their accesses to global memory. For sm_90 and later.
-inline void sync_cluster() { asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory"); }
+inline void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
+}
 
 inline unsigned char* dynamic_shared() {
   extern __shared__ __align__(16) unsigned char bytes[];

@@ -48,7 +48,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) lookup(const Arguments a) 
     using Position = Either<sizeof(Id) == 8 || sizeof(Offset) == 8, u64, u32>;
     const Position position = Position(ids[i]) + (WRAPS && ids[i] < Id(0) ? Position(a.bound) : 0);
     found[i] = position < Position(a.bound);
-    cells[i] = found[i] ? __ldg(a.x + (sources[i] + Offset(position) * Offset(a.stride))) : KEEPS ? a.kept[targets[i]] : from_bits<Cell>(a.fill);
+    cells[i] = found[i] ? __ldg(a.x + (sources[i] + Offset(position) * Offset(a.stride)))
+               : KEEPS  ? a.kept[targets[i]]
+                        : from_bits<Cell>(a.fill);
   }
 #pragma unroll
   for (int i = 0; i < CELLS; ++i) {

@@ -45,7 +45,9 @@ struct Table {
 
   u32 slot_of(u32 key) const { return hash_shift ? key * 2654435761u >> hash_shift : key; }
   bool holds(u32 key) const { return !hash_shift || keys[slot_of(key)] == key; }
-  Cell* at(u32 slot, u32 copy, u32 lane) const { return cells + (slot * copies + (copy & (copies - 1))) * LANES + lane; }
+  Cell* at(u32 slot, u32 copy, u32 lane) const {
+    return cells + (slot * copies + (copy & (copies - 1))) * LANES + lane;
+  }
 
   void start(const Arguments& a) const {
     for (u32 i = threadIdx.x; i < slots * copies * LANES; i += THREADS) cells[i] = Cell::identity();
@@ -64,7 +66,8 @@ struct Table {
       Cell total = Cell::identity();
 #pragma unroll 4
       for (u32 copy = 0; copy < copies; ++copy) total = total + *at(slot, copy + slot, lane);
-      if (total.value != Cell::identity().value) atomic_join(a.cells + i64(hash_shift ? keys[slot] : slot) * PITCH + lane, total);
+      if (total.value != Cell::identity().value)
+        atomic_join(a.cells + i64(hash_shift ? keys[slot] : slot) * PITCH + lane, total);
     }
   }
 };
@@ -144,7 +147,9 @@ inline void write_results(const Arguments& a) {
     const i64 last_key = i64((batch + 1) * row_slices - 1) * segments + segment;
     const Cell count = COUNTED ? a.cells[last_key * PITCH + a.width % LANES] : cell;
     a.result[(batch * a.segments + segment) * a.width + column] =
-        count.value == Cell::identity().value ? a.fill.at<Result>(column) : convert<Result>(Code::decode(cell.finish({COUNTED ? u32(count.value) : 1})));
+        count.value == Cell::identity().value
+            ? a.fill.at<Result>(column)
+            : convert<Result>(Code::decode(cell.finish({COUNTED ? u32(count.value) : 1})));
   }
 }
 

@@ -75,7 +75,8 @@ template <int N, class Finish> void join_splits(const Arguments& a, u32 spans, F
     if (!split.span) return;
     Totals<N> segment;
 #pragma unroll
-    for (int v = 0; v < N; ++v) segment.totals[v] = recast<StateIn<TOTAL>>(nearest[v]) + recast<StateIn<TOTAL>>(head[v]);
+    for (int v = 0; v < N; ++v)
+      segment.totals[v] = recast<StateIn<TOTAL>>(nearest[v]) + recast<StateIn<TOTAL>>(head[v]);
     for (u32 low = tile - split.span, high = tile - 1, count = a.tiles; low < high;) {
       const bool climbs = high - low > FAN;
       const u32 inner_low = climbs ? (low + FAN - 1) / FAN * FAN : high, inner_high = climbs ? high / FAN * FAN : high;
@@ -90,6 +91,7 @@ template <int N, class Finish> void join_splits(const Arguments& a, u32 spans, F
 
 template <int N> void repair(const Arguments& a, const Cover& cover, u32 spans) {
   join_splits<N>(a, spans, [&](i64 batch, u32, i64 column, const Split& split, const auto& totals) {
-    store_results(a, cover, a.result + (batch * a.segments + split.segment) * a.width + column, totals, split.count, column);
+    store_results(a, cover, a.result + (batch * a.segments + split.segment) * a.width + column, totals, split.count,
+                  column);
   });
 }

@@ -24,7 +24,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter_join(const Argumen
 #pragma unroll
   for (int i = 0; i < CELLS; ++i) {
     // A cell that got nothing keeps its very bits.
-    if (sent[i].value != State::identity().value) own[i] = convert<Value>((State{convert<ACCUMULATOR>(own[i])} + sent[i]).value);
+    if (sent[i].value != State::identity().value)
+      own[i] = convert<Value>((State{convert<ACCUMULATOR>(own[i])} + sent[i]).value);
     if (first + i * THREADS < a.size) a.result[first + i * THREADS] = own[i];
   }
 }

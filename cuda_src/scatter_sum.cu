@@ -53,7 +53,8 @@ struct Unit {
   // An exponent a little above that of the largest in a sample. Each block of the grid draws the same one.
   int sample() const {
     __shared__ int largest;
-    const int exponent = exponent_of(convert<f64>(load(a.values + first_row + __umulhi(threadIdx.x * 2654435761u, rows))));
+    const int exponent =
+        exponent_of(convert<f64>(load(a.values + first_row + __umulhi(threadIdx.x * 2654435761u, rows))));
     if (threadIdx.x == 0) largest = -100;
     __syncthreads();
     if (exponent < 128) atomicMax(&largest, exponent);
@@ -92,7 +93,8 @@ struct Unit {
         } else {
           const i64 whole = __double2ll_rn(value * scale);
           atomicAdd(high + cell, u64(whole));
-          if (bits - 1 - depth < KEPT_BITS) atomicAdd(low + cell, u64(__double2ll_rn((value * scale - whole) * power_of_two(bits))));
+          if (bits - 1 - depth < KEPT_BITS)
+            atomicAdd(low + cell, u64(__double2ll_rn((value * scale - whole) * power_of_two(bits))));
         }
       }
     }
@@ -107,7 +109,10 @@ struct Unit {
       const f64 sum = (is_first ? start : sums[cell]) + scaled * power_of_two(top - bits);
       // A cell that does not change keeps its very bits, and a NaN's do not depend on the order.
       if (!is_last) sums[cell] = sum;
-      else a.result[first_cell + cell] = sum == start || start != start ? held : sum == sum ? convert<Value>(sum) : nan_or_zero<Value>();
+      else
+        a.result[first_cell + cell] = sum == start || start != start ? held
+                                      : sum == sum                   ? convert<Value>(sum)
+                                                                     : nan_or_zero<Value>();
     }
   }
 };

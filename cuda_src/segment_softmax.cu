@@ -2,7 +2,7 @@
 //
 // A segment inside one tile is read once and normalized on the stage. Only the rows of heads and tails are read
 // again, once their segments have been joined.
-#include "stage.cuh"
+#include "stage_walk.cuh"
 
 using Normalize = Normalizer<FORM, Cell>;
 
@@ -36,7 +36,7 @@ inline void write_stage(const Arguments& a, const Cover& cover, Stage& stage, co
   for (u32 row = begin + sweep.row; row < end; row += sweep.SWEEP) {
     Cell cells[VECTOR];
     Result results[VECTOR];
-    fetch(cells, stage.cells + row * COLUMNS + sweep.column);
+    fetch(cells, stage.cells + stage.start + row * COLUMNS + sweep.column);
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) results[v] = convert<Result>(cells[v]);
     store(result + (order ? load(order + start + row) : start + row) * a.width, results);
@@ -52,6 +52,12 @@ inline void write_edges(const Arguments& a, const Cover& cover) {
     const Edges edges = a.edges[unit.tile];
     const u32 begin = is_tail ? edges.tail_begin : edges.head_begin, end = is_tail ? edges.tail_end : edges.head_end;
     const Sweep<32> sweep(a, unit.first_column);
+    // All of a long edge at once, as a lone warp keeps few loads in flight.
+    constexpr u32 LINE_ROWS = greater<u32>(128 / (COLUMNS * sizeof(Value)), 1);
+    const Source whole(a, cover, unit.batch, unit.first_column);
+#pragma unroll 1
+    for (u32 row = begin + lane_index() * LINE_ROWS; row < end && !whole.order; row += 32 * LINE_ROWS)
+      prefetch(whole.address({row, row}));
     if (begin == end || !sweep.active) continue;
     const i64 column = unit.first_column + sweep.column;
     State states[VECTOR];
@@ -86,9 +92,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) segment_softmax(co
   if (!cover.fits(a)) return refuse(a, cover, a.rows);
   write_dropped(a, cover);
   const u32 spans = walk_tiles(
-      a,
-      cover,
-      [&](Stage& stage, const Unit&, const Tile&, const Piece& piece, const State& state) { normalize_piece(stage, piece, state); },
+      a, cover,
+      [&](Stage& stage, const Unit&, const Tile&, const Piece& piece, const State& state) {
+        normalize_piece(stage, piece, state);
+      },
       [&](Stage& stage, const Unit& unit, const Tile& tile) { write_stage(a, cover, stage, unit, tile); });
   if (a.tiles == 1) return;
   join_splits<1>(a, spans, [&](i64 batch, u32 tile, i64 column, const Split&, const auto& totals) {

@@ -62,7 +62,8 @@ template <int N> struct Cells {
   void write(const Arguments& a, const Place& place, const Normalizer<FORM, Compute> (&rows)[PACK_ROWS]) const {
     Result results[N];
 #pragma unroll
-    for (int i = 0; i < N; ++i) results[i] = convert<Result>(kept(i) ? rows[i % PACK_ROWS](logit(i)) : rows->left_out());
+    for (int i = 0; i < N; ++i)
+      results[i] = convert<Result>(kept(i) ? rows[i % PACK_ROWS](logit(i)) : rows->left_out());
     store(a.result + place.offsets[OUTPUT], results);
   }
 };
@@ -80,7 +81,9 @@ struct Running {
     else if (peak - reference > 1) sum *= exponential(reference - peak), reference = peak;
   }
 
-  Exponents<Compute> finish() const { return {peak, ONCE ? Compute(sum) : Compute(sum) * exponential(reference - peak)}; }
+  Exponents<Compute> finish() const {
+    return {peak, ONCE ? Compute(sum) : Compute(sum) * exponential(reference - peak)};
+  }
 };
 
 template <int N, int COUNT> void absorb(Running (&rows)[PACK_ROWS], Cells<N> (&cells)[COUNT], int present) {
@@ -127,13 +130,18 @@ inline void process(const Arguments& a, i64 row_block, int part, OwnRows* of_par
   const Offset first = part * Offset(a.part_packs) + member;
   const Offset stop = active ? lesser<Offset>(packs, first - member + a.part_packs) : 0;
   const Offset chunks = CHUNKED ? (Offset(a.part_packs) + CHUNK - 1) / CHUNK : 1;
-  const auto place_of = [&](Offset chunk, int p) { return start.at(a, head + (first + chunk * CHUNK + p * MEMBERS) * PACK_COLUMNS); };
+  const auto place_of = [&](Offset chunk, int p) {
+    return start.at(a, head + (first + chunk * CHUNK + p * MEMBERS) * PACK_COLUMNS);
+  };
   const auto present_in = [&](Offset chunk) {
     return int(lesser<Offset>(greater<Offset>(stop - first - chunk * CHUNK + MEMBERS - 1, 0) / MEMBERS, PACKS));
   };
   const auto stash_of = [&](Offset chunk) {
-    const bool is_stashed = FORM != LOGSUMEXP && CHUNKED && chunk < chunks - 1 && chunks - 1 - chunk <= a.stashed_chunks;
-    return is_stashed ? reinterpret_cast<Pack<Value, VECTOR>*>(dynamic_shared()) + int(chunks - 2 - chunk) * PACKS * THREADS + threadIdx.x : nullptr;
+    const bool is_stashed =
+        FORM != LOGSUMEXP && CHUNKED && chunk < chunks - 1 && chunks - 1 - chunk <= a.stashed_chunks;
+    return is_stashed ? reinterpret_cast<Pack<Value, VECTOR>*>(dynamic_shared()) +
+                            int(chunks - 2 - chunk) * PACKS * THREADS + threadIdx.x
+                      : nullptr;
   };
 
   Running running[PACK_ROWS];
@@ -196,7 +204,7 @@ extern "C" __global__ void
 #if CLUSTER > 1
 __cluster_dims__(CLUSTER, 1, 1)
 #endif
-__launch_bounds__(THREADS, BLOCKS) softmax_rows(const Arguments a) {
+    __launch_bounds__(THREADS, BLOCKS) softmax_rows(const Arguments a) {
   const u32 parts = JOIN == IN_GRID ? a.parts : CLUSTER, part = blockIdx.x % parts, own = blockIdx.x / parts;
   OwnRows* of_parts = a.of_parts + i64(blockIdx.x - part) * LANES;
   if constexpr (JOIN == IN_GRID) {

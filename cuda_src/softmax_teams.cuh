@@ -23,7 +23,8 @@ template <class C, int N> struct Rows {
     for (Exponents<C>& row : rows) {
       C peak = row.peak;
 #pragma unroll
-      for (int flip = LANES; flip < LANES * WARP_MEMBERS; flip *= 2) peak = max_of(peak, from_opposite_lane(peak, flip));
+      for (int flip = LANES; flip < LANES * WARP_MEMBERS; flip *= 2)
+        peak = max_of(peak, from_opposite_lane(peak, flip));
       row = {peak, row.sum_below(peak)};
 #pragma unroll
       for (int flip = LANES; flip < LANES * WARP_MEMBERS; flip *= 2) row.sum += from_opposite_lane(row.sum, flip);

@@ -6,7 +6,9 @@
 enum Presence : u8 { LEFT_OUT, PRESENT, SPOILS };
 
 // Where a position's row is among the rows, and in the data. With a bad index that is NOWHERE.
-struct Origin { u32 row, data_row; };
+struct Origin {
+  u32 row, data_row;
+};
 
 // VECTOR neighbouring cells of a row.
 struct Cells {
@@ -73,7 +75,8 @@ struct Source {
     Cells cells = {};
     cells.found = !GATHERS || origin.data_row != NOWHERE;
     // All ones are NaN in every float type.
-    cells.pack = cells.found ? cells.pack.load(address(origin)) : from_bits<decltype(cells.pack)>(uint4{~0u, ~0u, ~0u, ~0u});
+    cells.pack =
+        cells.found ? cells.pack.load(address(origin)) : from_bits<decltype(cells.pack)>(uint4{~0u, ~0u, ~0u, ~0u});
     cells.mask = cells.mask.load(a.mask.address, mask_start + origin.row * a.mask.row_stride);
     cells.weights = cells.weights.load(a.weights.address, weights_start + origin.row * a.weights.row_stride);
     return cells;

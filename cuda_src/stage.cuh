@@ -1,6 +1,5 @@
 // A tile's rows in shared memory, COLUMNS at a time, for reductions that go over them more than once.
 #pragma once
-#include "repair.cuh"
 #include "source.cuh"
 
 using Cell = ACCUMULATOR;
@@ -57,23 +56,48 @@ struct Run {
 };
 
 struct Stage {
-  alignas(16) Cell cells[CAPACITY];
+  // Cells in a pack of dense rows, and room for the part packs at both ends.
+  static constexpr int FLAT = 16 / greater(sizeof(Cell), sizeof(Value)), ROOM = CAPACITY + 2 * FLAT;
+  alignas(16) Cell cells[ROOM];
   alignas(16) Presence presences[MAY_LACK ? CAPACITY : 1];
 
+  // The cell of the first row.
+  u32 start;
   u32 huge_pieces[HUGE_PART], huge_count;
   State warp_states[WARPS][COLUMNS];
 
   // Where each piece begins, and the last ends. They fill the stage from its far end.
-  u32& bound(u32 piece) { return reinterpret_cast<u32*>(cells + CAPACITY)[-1 - int(piece)]; }
+  u32& bound(u32 piece) { return reinterpret_cast<u32*>(cells + ROOM)[-1 - int(piece)]; }
 
-  void fill(const Arguments& a, const Cover& cover, const Tile& tile, i64 batch, i64 first_column) {
-    const u32 pieces = tile.last.segment - tile.first.segment + 1;
-    const auto bound_of = [&](u32 piece) {
-      const u32 offset = load(a.offsets + tile.first.segment + lesser(piece, pieces - 1));
-      return piece < pieces ? lesser(greater(offset, tile.first.row), tile.last.row) : tile.last.row;
-    };
-    if (threadIdx.x == 0) huge_count = 0;
-    const u32 own_bound = bound_of(threadIdx.x);
+  // Dense rows that no vector divides move as one run of aligned packs, if that stays inside the array.
+  bool fill_flat(const Arguments& a, const Cover& cover, const Tile& tile, i64 batch) {
+    if (VECTOR > 1 || GATHERS || MAY_LACK || cover.order(a) || a.width != COLUMNS) return false;
+    const Value* data = a.data + batch * a.outer_stride;
+    const i64 begin = i64(tile.first.row) * COLUMNS;
+    const u32 before = u64(data + begin) / sizeof(Value) % FLAT;
+    const u32 packs = (before + (tile.last.row - tile.first.row) * COLUMNS + FLAT - 1) / FLAT;
+    if (a.row_stride != COLUMNS || a.column_stride != 1 || begin < before ||
+        begin - before + packs * FLAT > a.rows * COLUMNS)
+      return false;
+    constexpr int BATCH = 8;
+#pragma unroll 1
+    for (u32 first = threadIdx.x; first < packs; first += BATCH * THREADS) {
+      Pack<Value, FLAT> read[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i)
+        read[i] = read->load(data + (begin - before) + lesser(first + i * THREADS, packs - 1) * FLAT);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        Cell values[FLAT];
+        for_columns<FLAT>([&](int v) { values[v] = convert<Cell>(read[i][v]); });
+        if (first + i * THREADS < packs) store(cells + (first + i * THREADS) * FLAT, values);
+      }
+    }
+    if (threadIdx.x == 0) start = before;
+    return true;
+  }
+
+  void fill_rows(const Arguments& a, const Cover& cover, const Tile& tile, i64 batch, i64 first_column) {
     const Sweep<THREADS> sweep(a, first_column);
     const Source source(a, cover, batch, first_column + sweep.column);
     sweep.read(source, tile.first.row, tile.last.row, [&](u32 position, Origin, const Cells& read) {
@@ -85,6 +109,18 @@ struct Stage {
       store(cells + cell, values);
       if constexpr (MAY_LACK) store(presences + cell, states);
     });
+    if (threadIdx.x == 0) start = 0;
+  }
+
+  void fill(const Arguments& a, const Cover& cover, const Tile& tile, i64 batch, i64 first_column) {
+    const u32 pieces = tile.last.segment - tile.first.segment + 1;
+    const auto bound_of = [&](u32 piece) {
+      const u32 offset = load(a.offsets + tile.first.segment + lesser(piece, pieces - 1));
+      return piece < pieces ? lesser(greater(offset, tile.first.row), tile.last.row) : tile.last.row;
+    };
+    if (threadIdx.x == 0) huge_count = 0;
+    const u32 own_bound = bound_of(threadIdx.x);
+    if (!fill_flat(a, cover, tile, batch)) fill_rows(a, cover, tile, batch, first_column);
     if (threadIdx.x <= pieces) bound(threadIdx.x) = own_bound - tile.first.row;
 #pragma unroll 1
     for (u32 piece = THREADS + threadIdx.x; piece <= pieces; piece += 4 * THREADS) {
@@ -102,8 +138,8 @@ struct Stage {
 #pragma unroll 1
     for (u32 from = piece.begin + piece.member; from < piece.end; from += RUN * piece.members) {
       Run run;
-      run.first = from * COLUMNS + piece.column, run.step = piece.members * COLUMNS;
-      const u32 stop = piece.end * COLUMNS;
+      run.first = start + from * COLUMNS + piece.column, run.step = piece.members * COLUMNS;
+      const u32 stop = start + piece.end * COLUMNS;
 #pragma unroll
       for (int i = 0; i < RUN; ++i) {
         run.held[i] = run.first + i * run.step < stop;
@@ -121,7 +157,8 @@ struct Stage {
       State own[1];
       find_states(own, [&](auto visit) {
 #pragma unroll
-        for (int i = 0; i < RUN; ++i) visit_cell(visit, 0, run.values[i], run.presences[i], first_position + from + i * piece.members);
+        for (int i = 0; i < RUN; ++i)
+          visit_cell(visit, 0, run.values[i], run.presences[i], first_position + from + i * piece.members);
       });
       state = state + *own;
     });
@@ -138,9 +175,11 @@ struct Stage {
     const u32 pieces = tile.last.segment - tile.first.segment + 1, rows = tile.last.row - tile.first.row;
     u32 shift = 0;
     while (2u << shift <= WARP_MEMBERS && pieces * MEMBER_ROWS << shift < rows) ++shift;
-    const u32 teams = 32 / COLUMNS >> shift, slot = lane_index() / COLUMNS, column = lane_index() % COLUMNS, team = slot >> shift;
+    const u32 teams = 32 / COLUMNS >> shift, slot = lane_index() / COLUMNS, column = lane_index() % COLUMNS,
+              team = slot >> shift;
     const auto piece_of = [&](u32 number, u32 member, u32 members, bool takes_part) {
-      return takes_part ? Piece{number, bound(number), bound(number + 1), column, member, members} : Piece{NOWHERE, 0, 0, column, member, members};
+      return takes_part ? Piece{number, bound(number), bound(number + 1), column, member, members}
+                        : Piece{NOWHERE, 0, 0, column, member, members};
     };
 #pragma unroll 1
     for (u32 first = warp_index() * teams; first < pieces; first += WARPS * teams) {
@@ -156,14 +195,16 @@ struct Stage {
         const State state = reduce(piece, tile.first.row);
         if (piece.number != NOWHERE) use(piece, state);
         if (!waiting) break;
-        piece = piece_of(first + ((__ffs(waiting) - 1) / COLUMNS >> shift), slot % WARP_MEMBERS, WARP_MEMBERS, slot < WARP_MEMBERS);
+        piece = piece_of(first + ((__ffs(waiting) - 1) / COLUMNS >> shift), slot % WARP_MEMBERS, WARP_MEMBERS,
+                         slot < WARP_MEMBERS);
       }
     }
     __syncthreads();
 
 #pragma unroll 1
     for (u32 i = 0; i < huge_count; ++i) {
-      const Piece piece = piece_of(huge_pieces[i], warp_index() * WARP_MEMBERS + slot % WARP_MEMBERS, WARPS * WARP_MEMBERS, slot < WARP_MEMBERS);
+      const Piece piece = piece_of(huge_pieces[i], warp_index() * WARP_MEMBERS + slot % WARP_MEMBERS,
+                                   WARPS * WARP_MEMBERS, slot < WARP_MEMBERS);
       State state = reduce(piece, tile.first.row);
       if (slot == 0) warp_states[warp_index()][column] = state;
       __syncthreads();
@@ -175,56 +216,3 @@ struct Stage {
     }
   }
 };
-
-// One slice of one tile of one batch.
-struct Unit {
-  i64 batch, first_column;
-  u32 tile;
-
-  Unit() = default;
-
-  Unit(const Arguments& a, i64 number) {
-    const i64 group = number / a.slices;
-    batch = group / a.tiles, tile = group - batch * a.tiles, first_column = (number - group * a.slices) * COLUMNS;
-  }
-
-  static i64 count(const Arguments& a) { return a.outer * a.tiles * a.slices; }
-  bool records() const { return batch == 0 && first_column == 0; }
-};
-
-// Stages each of this block's tiles in turn, and stores their heads and tails. Calls `whole(stage, unit, tile, piece,
-// state)` for each segment that lies inside a tile, and then `after(stage, unit, tile)`. Returns the OR of the spans.
-template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cover& cover, Whole whole, After after) {
-  // Found together, as each takes a long chain of loads.
-  constexpr int FOUND = 32;
-  __shared__ Unit units[FOUND];
-  __shared__ Tile tiles[FOUND];
-  __shared__ Stage stage;
-  u32 spans = 0;
-#pragma unroll 1
-  for (i64 number = blockIdx.x, turn = 0; number < Unit::count(a); number += gridDim.x, turn = (turn + 1) % FOUND) {
-    __syncthreads();
-    if (turn == 0) {
-      const i64 own = number + i64(threadIdx.x) * gridDim.x;
-      if (threadIdx.x < FOUND && own < Unit::count(a)) {
-        const Unit unit = units[threadIdx.x] = Unit(a, own);
-        spans |= (tiles[threadIdx.x] = Tile(a, cover, unit.tile, unit.records())).span;
-      }
-      __syncthreads();
-    }
-    const Unit& unit = units[turn];
-    const Tile& tile = tiles[turn];
-    stage.fill(a, cover, tile, unit.batch, unit.first_column);
-    __syncthreads();
-    stage.reduce_pieces(tile, [&](const Piece& piece, const State& state) {
-      const i64 column = unit.first_column + piece.column;
-      if (column >= a.width) return;
-      const bool is_tail = piece.number == tile.last.segment - tile.first.segment;
-      if (!is_tail && (piece.number || !tile.span)) return whole(stage, unit, tile, piece, state);
-      State* carries = is_tail ? a.tails + unit.batch * a.nodes * a.width : a.heads + unit.batch * a.tiles * a.width;
-      if (piece.member == 0 && a.tiles > 1) carries[unit.tile * a.width + column] = state;
-    });
-    after(stage, unit, tile);
-  }
-  return spans;
-}

@@ -33,7 +33,8 @@ template <class A, bool ROOT> struct Moments {
 
   Moments operator+(Moments other) const {
     const A joint = count + other.count, share = over_count(other.count, greater(joint, A(1)));
-    const A base = count == 0 ? other.shift : shift, gap = other.count == 0 ? 0 : (other.shift - base) + (other.mean - mean);
+    const A base = count == 0 ? other.shift : shift,
+            gap = other.count == 0 ? 0 : (other.shift - base) + (other.mean - mean);
     return {joint, base, mean + gap * share, squares + other.squares + gap * share * (gap * count)};
   }
 
@@ -113,7 +114,9 @@ template <class S> struct Counted {
     S states[N];
     find_states(states, each);
     for_columns<N>([&](int i) { all[i].state = states[i]; });
-    each([&](int i, auto, u32 position) { all[i].count = position == NOWHERE ? all[i].count | SPOILED : all[i].count + 1; });
+    each([&](int i, auto, u32 position) {
+      all[i].count = position == NOWHERE ? all[i].count | SPOILED : all[i].count + 1;
+    });
   }
 
   Counted operator+(Counted other) const {
@@ -139,4 +142,6 @@ template <class To, class From> To recast(From from) {
   }
 }
 
-template <class To, class S> To recast(Counted<S> from) { return {recast<decltype(To::state)>(from.state), from.count}; }
+template <class To, class S> To recast(Counted<S> from) {
+  return {recast<decltype(To::state)>(from.state), from.count};
+}

@@ -15,10 +15,14 @@ using Value = VALUE;
 using Result = RESULT;
 
 // The segment that ends in a tile but began `span` tiles earlier. If there is none, `span` is 0.
-struct alignas(16) Split { u32 segment, span, count; };
+struct alignas(16) Split {
+  u32 segment, span, count;
+};
 
 // Of a tile whose rows are needed again: those of its head and of its tail, and the tile where the tail ends.
-struct Edges { u32 head_begin, head_end, tail_begin, tail_end, tail_tile; };
+struct Edges {
+  u32 head_begin, head_end, tail_begin, tail_end, tail_tile;
+};
 
 // A mask or weights. `repeat` neighbouring columns share an entry.
 struct Modifier {
@@ -62,7 +66,9 @@ struct Cover {
   bool fits(const Arguments& a) const { return state != INVALID && (a.partial ? end <= a.rows : end == a.rows); }
 };
 
-struct Place { u32 segment, row; };
+struct Place {
+  u32 segment, row;
+};
 
 struct Tile {
   Place first, last;
@@ -121,7 +127,8 @@ template <class S, int N>
 void store_results(const Arguments& a, const Cover& cover, Result* to, const S (&states)[N], u32 count, i64 column) {
   Result results[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) results[i] = result_of(states[i], {count, a.correction, cover.order(a)}, a.fill.at<Result>(N > 1 ? i : column));
+  for (int i = 0; i < N; ++i)
+    results[i] = result_of(states[i], {count, a.correction, cover.order(a)}, a.fill.at<Result>(N > 1 ? i : column));
   store(to, results);
 }
 

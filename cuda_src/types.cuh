@@ -12,17 +12,26 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
-struct b8 { u8 bits; };
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
+struct b8 {
+  u8 bits;
+};
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
 
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
-template <class T>
-constexpr bool is_float = is_same<T, f16> || is_same<T, bf16> || is_same<T, f32> || is_same<T, f64>;
+template <class T> constexpr bool is_float = is_same<T, f16> || is_same<T, bf16> || is_same<T, f32> || is_same<T, f64>;
 
-template <bool FIRST, class A, class B> struct Choice { using type = A; };
-template <class A, class B> struct Choice<false, A, B> { using type = B; };
+template <bool FIRST, class A, class B> struct Choice {
+  using type = A;
+};
+template <class A, class B> struct Choice<false, A, B> {
+  using type = B;
+};
 template <bool FIRST, class A, class B> using Either = typename Choice<FIRST, A, B>::type;
 
 template <class T> constexpr T lesser(T a, T b) { return b < a ? b : a; }
@@ -61,11 +70,21 @@ template <class T> T lowest() {
 template <class T> T nan_or_zero() { return convert<T>(is_float<T> ? __uint_as_float(0x7fc00000) : 0.f); }
 
 template <int BYTES> struct WordOf;
-template <> struct WordOf<1> { using type = u8; };
-template <> struct WordOf<2> { using type = u16; };
-template <> struct WordOf<4> { using type = u32; };
-template <> struct WordOf<8> { using type = uint2; };
-template <> struct WordOf<16> { using type = uint4; };
+template <> struct WordOf<1> {
+  using type = u8;
+};
+template <> struct WordOf<2> {
+  using type = u16;
+};
+template <> struct WordOf<4> {
+  using type = u32;
+};
+template <> struct WordOf<8> {
+  using type = uint2;
+};
+template <> struct WordOf<16> {
+  using type = uint4;
+};
 template <int BYTES> using Word = typename WordOf<BYTES>::type;
 
 // N elements that move in one access. They stay packed, so that narrow types take few registers.

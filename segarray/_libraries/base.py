@@ -210,9 +210,12 @@ class EagerGpuLibrary(GpuLibrary):
         readers = [self._reader(each and each.layout) for each in (*program.inputs, *program.results)]
 
         def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
-            if not device.is_current():
-                with device.current():
-                    return run(inputs, out)
+            if device.is_current():
+                return run_here(inputs, out)
+            with device.current():
+                return run_here(inputs, out)
+
+        def run_here(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
             if copies:
                 inputs = [self.dense_copy(x, *copies[i]) if i in copies else x for i, x in enumerate(inputs)]
             results = list(map(call, make_results)) if out is None else [out]

@@ -27,7 +27,8 @@ def apply(
         results: Sequence[Any] = owner.uncompiled(apply)(planner, options, arrays, out, values)
         return results
     _faults.raise_pending()
-    if gpu.shortcuts and (run := gpu.shortcuts.get(gpu.shortcut_key(owner, planner, options, arrays, out))):
+    signatures = [x if x is None else owner.signature(x) for x in (*arrays, out)]
+    if run := gpu.shortcuts.get((planner, options, *signatures)):
         if out is not None:
             owner.check_writable(out)
             owner.mark_written(out)
@@ -48,7 +49,7 @@ def apply(
         owner.check_writable(out)
 
     if device != HOST:
-        results = gpu.apply(owner, device, planner, options, arrays, out)
+        results = gpu.apply(owner, device, planner, options, arrays, out, signatures)
     else:
         run_views = gpu.apply_to_host_arrays if backend.get() == "cuda" else host.apply
         views = [x if x is None else library_of(x).to_numpy(x) for x in arrays]

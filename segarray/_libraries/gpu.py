@@ -1,5 +1,6 @@
 """Running a primitive on a CUDA device, in the memory and on the stream of the arrays' owner."""
 
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from operator import is_
@@ -20,7 +21,7 @@ from .registry import library_of
 _MOST_PLANS = 1024
 
 #: Runners by the signatures of arrays that need no conversion, so that a repeated call checks nothing twice.
-shortcuts: dict[Hashable, Runner] = {}
+shortcuts: OrderedDict[Hashable, Runner] = OrderedDict()
 
 
 @lru_cache(maxsize=_MOST_PLANS)
@@ -43,8 +44,8 @@ def _upload(engine: GpuLibrary, view: View, device: int) -> Any:
     return engine.upload(np.require(view, supported(view.dtype), ["C", "A", "W"]), device)
 
 
-def _is_host_array(x: Any) -> bool:
-    return x is not None and type(x) not in NUMBERS and library_of(x).device(x) == HOST
+def _is_on_gpu(x: Any) -> bool:
+    return library_of(x).device(x) != HOST
 
 
 def _adopt(engine: GpuLibrary, x: Any, device: int) -> Any:
@@ -87,13 +88,6 @@ def _writing_into(engine: GpuLibrary, program: Program, run: Runner, layout: Lay
     return run_into
 
 
-def shortcut_key(
-    owner: Library, planner: Planner, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any
-) -> Hashable:
-    signature = owner.signature
-    return planner, options, *[x if x is None else signature(x) for x in (*arrays, out)]
-
-
 def apply(
     owner: Library,
     device: int,
@@ -101,26 +95,26 @@ def apply(
     options: tuple[Hashable, ...],
     arrays: Sequence[Any],
     out: Any,
+    signatures: Sequence[object],
 ) -> Sequence[Any]:
-    engine = owner.engine()
-    if any(_is_host_array(x) for x in arrays):
+    engine, defaults = owner.engine(), owner.defaults(arrays[0])
+    is_native = all(each in NUMBERS for each in signatures if isinstance(each, type))
+    if not is_native:
         # Refuse bad arguments before anything is copied.
-        planner(owner.defaults(arrays[0]), *[x if x is None else describe(x) for x in arrays], *options)
+        planner(defaults, *[x if x is None else describe(x) for x in arrays], *options)
     inputs = [_adopt(engine, x, device) for x in arrays]
-    layouts = [_layout(engine, x) for x in inputs]
-    program, run = _prepare(engine, device, owner.defaults(arrays[0]), planner, options, *layouts)
+    program, run = _prepare(engine, device, defaults, planner, options, *[_layout(engine, x) for x in inputs])
     target = _adopt(engine, out, device)
     if out is not None:
         if owner is engine and target is not out:
             raise ValueError("out is not aligned to its dtype")
         run = _writing_into(engine, program, run, engine.layout(target))
-    handed = [x for x in (*arrays, out) if x is not None and type(x) not in NUMBERS]
-    if all(map(is_, arrays, inputs)) and all(owner.signature(x) is not type(x) for x in handed):
-        if len(shortcuts) >= _MOST_PLANS:
-            shortcuts.clear()
-        shortcuts[shortcut_key(owner, planner, options, arrays, out)] = run
+    if is_native and all(map(is_, arrays, inputs)):
+        shortcuts[planner, options, *signatures] = run
+        if len(shortcuts) > _MOST_PLANS:
+            shortcuts.popitem(last=False)
     results = run(inputs, target)
-    if any(library_of(x) is not engine and not _is_host_array(x) for x in handed):
+    if not is_native and any(_is_on_gpu(x) and library_of(x) is not engine for x in (*arrays, out)):
         engine.hold((inputs, target), device)
     return results if out is not None else [owner.from_engine(result, arrays[0]) for result in results]
 

@@ -30,7 +30,7 @@ class Torch(EagerGpuLibrary):
     name = "torch"
     # Bound straight to torch's C functions, as a small call is mostly Python overhead.
     address = staticmethod(torch.Tensor.data_ptr)
-    is_compiling = staticmethod(torch.compiler.is_compiling)
+    is_compiling = staticmethod(torch.compiler.is_dynamo_compiling)
     wants_repeatable = staticmethod(torch.are_deterministic_algorithms_enabled)
 
     def device(self, x: Any) -> int:
@@ -95,7 +95,9 @@ class Torch(EagerGpuLibrary):
         torch.autograd.graph.increment_version(out)
 
     def signature(self, x: Any) -> object:
-        if type(x) not in _PLAIN_TYPES or forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes():
+        if type(x) not in _PLAIN_TYPES or not x.is_cuda:
+            return type(x)
+        if forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes():
             return type(x)
         try:
             return (
