@@ -14,12 +14,12 @@ from numba.core import types
 
 from .._types import FLOAT64, INT32, UINT8, DType
 from . import pool
-from .arithmetic import ARITHMETIC, PLAIN, Variant, lanes_for, normalizer
+from .arithmetic import ARITHMETIC, NARROW, PLAIN, Variant, lanes_for, normalizer
 from .compiler import Kernel, compile_kernel, inline
 from .group import Array
 from .runs import Reader, Run
 from .states import convert_state, load_state, state_bytes, store_state
-from .vectors import Vector, load, stack_array, store
+from .vectors import Vector, load, prefetch, stack_array, store
 
 #: The most columns of one task.
 _PANEL = 1024
@@ -92,6 +92,7 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
     lanes, panel_blocks, run_rows = reader.lanes, _PANEL // reader.lanes, _RUN * reader.pack
     kind, result_kind = _state_kind(fields, lanes), Vector(variant.result, lanes)
     panel_kind, reduces = Vector(UINT8, panel_blocks * state_bytes(kind)), not normalizes
+    fetches_result = reduces and lanes > NARROW
 
     def reduce_tiles(
         tasks: Any,
@@ -157,6 +158,8 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
                                 data, source, row_stride, order, run_start, run_end, limit, ahead,
                                 indices, bound, fault, weights, weight[0], weight[1],
                             )  # fmt: skip
+                            if fetches_result:
+                                prefetch(result_kind, result, target + column + 2 * width)
                             state = measure(run)
                             if reduces and count <= run_rows:
                                 store(result, target + column, finish(state, count, lost))
@@ -276,10 +279,10 @@ def plan(
     def choose(dense: bool, permuted: bool) -> tuple[Reader, Kernel, tuple[Any, ...]]:
         streams = dense and not permuted and not gathering
         # In rows, and measured. Fetching far ahead of one steady stream hinders the hardware's own prefetcher.
-        if streams and plain and blocks == 1:
-            ahead = 1024 // row_bytes
+        if streams:
+            ahead = 1024 // row_bytes if plain and blocks == 1 else max(4096 // row_bytes, 8)
         else:
-            ahead = min(max(4096 // row_bytes, 8), 1024 if streams else 32)
+            ahead = min(max(6144 // row_bytes, 4), 32)
         chosen = replace(reader, pack=_PACKED_ROWS.get(width, 1) if streams else 1, permuted=permuted)
         kernel = _tile_kernel(variant, chosen, blocks == 1, span == width)
         return chosen, kernel, (*sizes, segments, tiles, tile, batch, ahead, fill, bound, repeat)

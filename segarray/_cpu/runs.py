@@ -82,8 +82,8 @@ class Reader:
         lanes, pack, permuted = self.lanes, self.pack, self.permuted
         packs, gathers, weighted = pack > 1, self.indices is not None, self.weights is not None
         scattered = permuted or gathers
-        # A block of a row that is not next to the last may end in one more cache line.
-        fetches_end = scattered and lanes > 1
+        # A block of a row that is not next to the last may end in one more cache line. A short one seldom does.
+        fetches_end = scattered and lanes > 4
         packed_kind, row_kind, weight_kind, one = (
             Vector(self.accumulator, each) for each in (lanes * pack, lanes, self.weight_lanes, 1)
         )
