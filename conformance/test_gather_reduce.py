@@ -276,3 +276,18 @@ def test_bad_arguments(target, changes, error, match):
     given = {"table": make_table(2, 3), "indices": np.zeros(4, INT32), "segment_ids": np.zeros(4, INT32)} | changes
     with refuses(target, error, match):
         sa.gather_reduce(**{key: placed(target, value) for key, value in given.items()})
+
+
+def test_indices_are_checked_when_rows_are_empty(target):
+    table = target.floats(np.zeros((3, 0)))
+    assert sa.gather_reduce(table, [[0, 2]]).shape == (1, 0)
+    with pytest.raises(IndexError, match="index 9"):  # noqa: PT012
+        sa.gather_reduce(table, [[0, 9]])
+        sa.synchronize()
+
+
+@pytest.mark.targets("jax-cpu", "jax-cuda")
+@pytest.mark.parametrize(("weights", "name"), [([[0.5, 0.25]], "float32"), ([[2, 3]], "int32")])
+def test_a_list_of_weights_brings_no_64_bit_type_to_jax(target, weights, name):
+    result = target.read(sa.gather_reduce(target.ints([1, 4]), [[0, 1]], weights=weights))
+    assert (result.dtype.name, result.tolist()) == (name, [weights[0][0] + 4 * weights[0][1]])

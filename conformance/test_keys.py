@@ -66,3 +66,9 @@ def test_keys_in_a_list_serve_any_data(target):
 def test_keys_must_be_integers(target, dtype):
     with refuses(target, TypeError, "integer"):
         sa.Segments.from_keys(target.array(np.array([0, 1], dtype)))
+
+
+@pytest.mark.targets("numpy")
+def test_a_list_of_small_and_huge_keys(target):
+    segments = sa.Segments.from_keys([2**63 + 1, 5, 2**63 + 1])
+    assert (segments.keys.tolist(), segments.lengths.tolist()) == ([5, 2**63 + 1], [1, 2])

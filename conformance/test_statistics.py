@@ -268,3 +268,8 @@ def test_bad_options(target, reduction, options, error, match):
     options = {key: target.dtype(value) if key == "dtype" else value for key, value in options.items()}
     with refuses(target, error, match):
         getattr(sa, f"segment_{reduction}")(target.floats(np.ones(200)), target.ints(np.zeros(200)), 1, **options)
+
+
+def test_finite_values_never_give_a_variance_of_nan(target):
+    result = sa.segment_var(target.floats([1e20, -1e20, 1, np.inf]), [0, 0, 1, 1])
+    np.testing.assert_equal(target.read(result), [np.inf, np.nan])

@@ -27,7 +27,8 @@ template <class A, bool ROOT> struct Moments {
     for_columns<N>([&](int i) {
       const A sum = all[i].mean;
       all[i].mean = over_count(sum, greater(all[i].count, A(1)));
-      all[i].squares = max_of(all[i].squares - sum * all[i].mean, A(0));
+      // Squares that overflowed stay +inf, and only an infinite value gives NaN.
+      all[i].squares = max_of(all[i].squares - Exponents<A>::finite(sum * all[i].mean) + (sum - sum), A(0));
     });
   }
 

@@ -205,7 +205,6 @@ _SOFTMAX_SHAPES = {
     },
 }
 _GATHERED = ("citation", "citation-bf16", "products", "molecules", "hub", "small", "wide", "narrow")
-_REDUCED = ("citation", "molecules", "forces", "groupby-many", "hub", "wide", "narrow", "groupby")
 
 
 def _cases(kind: str, graph: Path | None) -> list[Case]:
@@ -216,7 +215,7 @@ def _cases(kind: str, graph: Path | None) -> list[Case]:
 
     cases = [case(name, shape, softmax) for name, shape in _SOFTMAX_SHAPES[kind].items()]
     for name, shape in segments.SHAPES[kind].items():
-        rows = gather * (name in _GATHERED) + reductions * (name in _REDUCED) + softmax * (name == "small")
+        rows = gather * (name in _GATHERED) + reductions * (name != "small") + softmax * (name == "small")
         cases.append(case(name, shape, rows, other_arrays=name in segments.ON_OTHER_ARRAYS))
     share = 1 if kind == "gpu" else 8
     cases += [

@@ -4,6 +4,7 @@ from .._primitives import GatherReduce, SegmentCount, SegmentReduce, SegmentSoft
 from .._reductions import LOGSUMEXP, SUM
 from .._types import INT32
 from . import atomics, grouping, tiles
+from .layout import VECTOR_BYTES
 from .program import Operand, Program
 from .rows import Gathering, Modifier, Rows, fill_bits, read_rows
 
@@ -63,7 +64,11 @@ def plan_gather_reduce(
     rows = read_rows(program, primitive, primitive.reduction, table, primitive.operand, None)
     gathering = Gathering(program.dense(indices), table.layout.shape[0], primitive.strict)
     rows = rows._replace(fill=fill_bits(primitive.fill), gathering=gathering)
-    if weights and rows.width:
+    if not rows.width:
+        # The indices are checked all the same, by gathering a cell of scratch.
+        cell, cells = program.scratch(VECTOR_BYTES), program.scratch(VECTOR_BYTES * rows.segments)
+        rows = rows._replace(data=cell, strides=(0, 0, 1), misalignment=0, width=1, target=cells)
+    elif weights:
         columns = primitive.inner // primitive.weight_repeat
         rows = rows._replace(weights=Modifier(program.dense(weights), 0, columns, rows.width // columns))
     if primitive.bag_size is not None:

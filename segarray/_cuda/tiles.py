@@ -16,6 +16,8 @@ from .rows import Modifier, Rows
 #: for rows that it could not load in whole vectors.
 _LEAST_WIDE_BYTES = 64, 128
 _MOST_NARROW_WIDTH = 32
+#: A stage holds a fixed number of cells, so its heads and tails would grow with the square of the width.
+_MOST_STAGED_GATHER_WIDTH = 8
 #: With fewer elements in each of many batches, a warp for each would idle.
 _LEAST_NARROW_ELEMENTS = 128
 
@@ -58,6 +60,8 @@ class Walk(NamedTuple):
 
 
 def is_narrow(rows: Rows) -> bool:
+    if rows.gathering and rows.width > _MOST_STAGED_GATHER_WIDTH:
+        return False
     fills_warps = rows.outer == 1 or rows.rows * rows.width >= _LEAST_NARROW_ELEMENTS
     least_wide = _LEAST_WIDE_BYTES[rows.vector(VECTOR_BYTES) * rows.dtype.itemsize < VECTOR_BYTES]
     return rows.row_bytes < least_wide and rows.width <= _MOST_NARROW_WIDTH and fills_warps

@@ -40,6 +40,9 @@ def as_indices(indices: Any) -> Any:
     if not isinstance(indices, (list, tuple, range, int, float, NoneType)):
         return indices
     array = np.asarray(indices)
+    if array.dtype == FLOAT64 and all(isinstance(each, int) and each >= 0 for each in np.array(indices, object).flat):
+        # NumPy reads a mix of small and 64-bit integers as floats.
+        array = np.asarray(indices, np.uint64)
     if array.dtype == object:
         raise TypeError("ids and indices must be integers of at most 64 bits, with no None among them")
     return array if array.size else array.astype(INT64)

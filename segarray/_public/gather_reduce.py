@@ -3,8 +3,6 @@
 import math
 from typing import Any, Literal
 
-import numpy as np
-
 from .._libraries import apply
 from .._primitives import GatherReduce
 from .._reductions import MAX, MEAN, MIN, SUM, Reduction
@@ -127,11 +125,11 @@ def _product_dtype(table: DType, weights: DType, defaults: Defaults) -> DType:
     check_real("gather_reduce", "weights", weights)
     if table in FLOATS or table in COMPLEX_PARTS:
         return table
+    # JAX may have no 64-bit types, though a list of weights does.
     if weights in FLOATS:
-        return weights
-    # As wide as a sum, and signed if either side is.
-    wider = max(SUM.result_dtype(table, defaults), SUM.result_dtype(weights, defaults), key=lambda each: each.itemsize)
-    return np.dtype(f"{'u' if wider.kind == 'u' and 'i' not in (table.kind, weights.kind) else 'i'}{wider.itemsize}")
+        return weights if weights.itemsize <= defaults.integer.itemsize else defaults.floating
+    kinds = {table.kind, weights.kind}
+    return defaults.unsigned_sum if "u" in kinds and "i" not in kinds else defaults.integer
 
 
 def _weight_repeat(weights: Shape, indices: Shape, row: Shape) -> int:

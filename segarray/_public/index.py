@@ -151,9 +151,8 @@ def _plan_gather(
 
 def elementwise_shape(name: str, x: Shape, indices: Shape, axis: int) -> Shape:
     if len(indices) != len(x):
-        raise ValueError(
-            f"{name} needs indices of the rank of x, {len(x)}, not {len(indices)}; use take to pick whole slices"
-        )
+        advice = "broadcast them to write whole slices" if name == "scatter" else "use take to pick whole slices"
+        raise ValueError(f"{name} needs indices of the rank of x, {len(x)}, not {len(indices)}; {advice}")
     across = (*x[:axis], indices[axis], *x[axis + 1 :])
     if name != "take_along_axis":
         if any(size > limit for size, limit in zip(indices, across, strict=True)):
