@@ -25,7 +25,8 @@ def fresh_processes(suite: str, kind: str, device: str, scale: float) -> Iterato
     command = [sys.executable, "-m", __name__, suite, kind, device, str(scale)]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with TemporaryDirectory() as cache, ExitStack() as stack:
-        env = os.environ | {"SEGARRAY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache}
+        # NVRTC has a cache of its own, in the driver's folder.
+        env = os.environ | dict.fromkeys(("SEGARRAY_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH"), cache)
         options = {"env": env, "cwd": Path(__file__).parent.parent, "text": True, **pipes}
         processes = {state: stack.enter_context(subprocess.Popen(command, **options)) for state in ("cold", "warm")}
         yield lambda: {state: _finish(process) for state, process in processes.items()}

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +17,15 @@ from .check import fault, mismatch
 from .libraries import bound, synchronize
 from .model import Call, Case, Expected, Row
 from .plan import Plan
-from .timing import batch, per_call
+from .timing import batch, in_turns, per_call
 
 #: A peer this many times slower than the best so far gets one batch.
 HOPELESS = 3
 PROFILED_CALLS = 3
+#: Calls as short as this follow the host's speed, which drifts. So do all calls on the CPU.
+HOST_BOUND_US = 60
+#: A peer within this factor of the best might be the best.
+CLOSE = 1.5
 
 
 def describe(error: Exception) -> str:
@@ -67,6 +72,20 @@ def _time_peers(peers: list[Call], inputs: Any, expected: Expected, earlier: dic
     return {f"{peer.library} {peer.name}": earlier[peer] for peer in peers}
 
 
+def _time_in_turns(record: dict, row: Row, peers: list[Call], inputs: Any) -> None:
+    """Times segarray and the peers that might be fastest once more, side by side."""
+    found = record["peers"]
+    timed = {name: peer for peer in peers if "us" in found[name := f"{peer.library} {peer.name}"]}
+    if not timed or "us" not in record:
+        return
+    best = min(found[name]["us"] for name in timed)
+    close = [name for name in timed if found[name]["us"] < CLOSE * best]
+    with ExitStack() as stack:
+        runs = [stack.enter_context(bound(call, inputs)) for call in (row.ours, *map(timed.get, close))]
+        record["us"], *others = in_turns(runs, best)
+    found.update({name: found[name] | {"us": us} for name, us in zip(close, others, strict=True)})
+
+
 def measure(plan: Plan, case: Case, bandwidth: float) -> Iterator[dict]:
     inputs, earlier = plan.inputs(case), {}
     for row in case.rows:
@@ -89,6 +108,8 @@ def measure(plan: Plan, case: Case, bandwidth: float) -> Iterator[dict]:
                 record["failure"] = record["failure"] or f"on {name} arrays: {problem}"
         peers = [peer for peer in plan.peers_of(row) if peer.when(inputs)]
         record["peers"] = _time_peers(peers, inputs, expected, earlier)
+        if record.get("us", math.inf) < HOST_BOUND_US or plan.device == "cpu":
+            _time_in_turns(record, row, peers, inputs)
         del expected
         yield record
 

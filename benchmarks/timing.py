@@ -11,6 +11,7 @@ import torch
 from .libraries import synchronize
 
 BATCHES = 5
+TURNS = 15
 BATCH_US = 10_000
 
 
@@ -32,6 +33,13 @@ def per_call(run: Callable[[], Any], give_up_over: float = math.inf) -> float:
     while len(times) < BATCHES and times[0] <= give_up_over:
         times.append(batch(run, math.ceil(BATCH_US / min(times))))
     return median(times)
+
+
+def in_turns(runs: list[Callable[[], Any]], about: float) -> list[float]:
+    """Medians of alternating batches, so that the host's changes of speed meet each call alike."""
+    calls = math.ceil(BATCH_US / about)
+    rounds = [[batch(run, calls) for run in runs] for _ in range(TURNS)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def copy_bandwidth(device: str, scale: float) -> float:

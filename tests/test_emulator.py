@@ -6,8 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from segarray._cuda.layout import Layout
 from segarray._cuda.program import Pointer, Program
 from segarray._libraries import gpu, library_of
+from segarray._types import INT64
 from tests.emulator import LIBRARY, EmulatedDevice, KernelError, as_host_engine, asarray, to_numpy
 
 SOURCE = """
@@ -31,7 +33,7 @@ def build(tmp_path):
     def build(body, blocks=1, shared=0, cooperative=False, arguments=1, **device_options):
         (tmp_path / "probe.cu").write_text(SOURCE.replace("BODY", body))
         device = EmulatedDevice(sources=tmp_path, **device_options)
-        program = Program(device, SimpleNamespace(results=()), [None])
+        program = Program(device, SimpleNamespace(results=()), [Layout.dense((blocks * THREADS,), INT64)])
         kernel = program.kernel("probe", THREADS, shared)
         program.launch(kernel, blocks, *[Pointer(0)] * arguments, cooperative=cooperative)
         runner = LIBRARY.runner(program)
@@ -94,7 +96,7 @@ def test_blocks_keep_their_shared_memory_across_a_grid_barrier(build):
 def test_fresh_memory_is_poisoned(build):
     body = "long long* cell = t % 2 ? tile<long long>() : (long long*)dynamic_shared(); x[i] = cell[t];"
     assert (build(body + "cell[t] = 0;", blocks=2, shared=8 * THREADS)() == POISONED).all()
-    assert (to_numpy(LIBRARY.allocator(((3,), np.dtype(np.int64)), 0)()) == POISONED).all()
+    assert (to_numpy(LIBRARY.allocator(((3,), np.dtype(np.int64)))()) == POISONED).all()
 
 
 @pytest.mark.parametrize(("dtype", "name"), [(np.float16, "half"), (ml_dtypes.bfloat16, "bfloat")])

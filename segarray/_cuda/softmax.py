@@ -15,7 +15,7 @@ from .strided import Axis
 
 _NARROW_THREADS = 128
 _NARROW_THREAD_BYTES = 64
-_MOST_NARROW_WIDTH, _MOST_NARROW_BYTES = 32, 128
+_MOST_NARROW_WIDTH, _MOST_NARROW_BYTES = 64, 128
 
 #: From this width on, a row that is not aligned moves in packs all the same, between single elements.
 _LEAST_PEELED_WIDTH = 512

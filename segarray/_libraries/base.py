@@ -181,7 +181,8 @@ class EagerGpuLibrary(GpuLibrary):
     passes_numbers = True
 
     @abstractmethod
-    def allocator(self, spec: Spec, device: int) -> Callable[[], Any]: ...
+    def allocator(self, spec: Spec) -> Callable[[], Any]:
+        """A function that makes such an array on the current device."""
 
     @abstractmethod
     def stream(self, device: int) -> int: ...
@@ -204,31 +205,26 @@ class EagerGpuLibrary(GpuLibrary):
         return self.address
 
     def runner(self, program: Program) -> Runner:
-        device, index = program.device, program.device.index
-        make_results = [self.allocator(spec, index) for spec in program.primitive.results]
-        copies, scratch_bytes = program.copies, program.scratch_bytes
-        readers = [self._reader(each and each.layout) for each in (*program.inputs, *program.results)]
+        # A small call is mostly this function, so all that it needs is looked up here.
+        is_current, index, launch = program.device.is_current, program.device.index, program.run
+        makers = [self.allocator(spec) for spec in program.primitive.results]
+        readers = [self._reader(each and each.layout) for each in program.inputs]
+        copies, scratch_bytes, address, get_stream = program.copies, program.scratch_bytes, self.address, self.stream
 
         def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
-            if device.is_current():
-                return run_here(inputs, out)
-            with device.current():
-                return run_here(inputs, out)
-
-        def run_here(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
+            if not is_current():
+                with program.device.current():
+                    return self.runner(program)(inputs, out)
             if copies:
                 inputs = [self.dense_copy(x, *copies[i]) if i in copies else x for i, x in enumerate(inputs)]
-            results = list(map(call, make_results)) if out is None else [out]
-            addresses = map(call, readers, (*inputs, *results))
-            stream = self.stream(index)
-            if not scratch_bytes:
-                program.run(stream, [*addresses, 0])
-                return results
-            scratch = self.reserve(scratch_bytes, stream)
+            results = [*map(call, makers)] if out is None else [out]
+            stream = get_stream(index)
+            scratch = self.reserve(scratch_bytes, stream) if scratch_bytes else 0
             try:
-                program.run(stream, [*addresses, int(scratch)])
+                launch(stream, [*map(call, readers, inputs), *map(address, results), int(scratch)])
             finally:
-                self.release(scratch)
+                if scratch_bytes:
+                    self.release(scratch)
             return results
 
         return run

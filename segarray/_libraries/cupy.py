@@ -71,7 +71,7 @@ class CuPy(EagerGpuLibrary):
             values, places = cupy.unique(x, return_inverse=True)
         return values, places.reshape(x.shape)
 
-    def allocator(self, spec: Spec, device: int) -> Callable[[], Any]:
+    def allocator(self, spec: Spec) -> Callable[[], Any]:
         return partial(cupy.ndarray, *spec)
 
     def stream(self, device: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, SupportsInt
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,10 +26,19 @@ def _numpy_dtype(dtype: Any) -> DType:
     return _FROM_TORCH[dtype]
 
 
+def _cuda_function(name: str) -> Any:
+    """None in a build without CUDA, which has no tensor to call it for."""
+    return getattr(torch._C, name, None)
+
+
 class Torch(EagerGpuLibrary):
     name = "torch"
     # Bound straight to torch's C functions, as a small call is mostly Python overhead.
     address = staticmethod(torch.Tensor.data_ptr)
+    # The last two are what torch.cuda.caching_allocator_alloc and _delete wrap.
+    stream = staticmethod(_cuda_function("_cuda_getCurrentRawStream"))
+    reserve = staticmethod(_cuda_function("_cuda_cudaCachingAllocator_raw_alloc"))
+    release = staticmethod(_cuda_function("_cuda_cudaCachingAllocator_raw_delete"))
     is_compiling = staticmethod(torch.compiler.is_dynamo_compiling)
     wants_repeatable = staticmethod(torch.are_deterministic_algorithms_enabled)
 
@@ -101,14 +110,14 @@ class Torch(EagerGpuLibrary):
             return type(x)
         try:
             return (
-                x.dtype,
+                dtype := x.dtype,
                 x.shape,
                 x.stride(),
                 x.get_device(),
                 x.data_ptr() & 15,
                 x.requires_grad and torch.is_grad_enabled(),
                 x.is_neg(),
-                x.is_conj(),
+                dtype.is_complex and x.is_conj(),
                 torch.get_default_dtype(),
             )
         except RuntimeError:  # No strides or no memory of its own: `device` names the cause.
@@ -136,22 +145,10 @@ class Torch(EagerGpuLibrary):
         values, places = torch.unique(x, sorted=True, return_inverse=True)
         return values, places
 
-    def allocator(self, spec: Spec, device: int) -> Callable[[], Any]:
-        # Of torch's ways to make a tensor, this is the quickest to call.
-        options = {"dtype": _TO_TORCH[spec.dtype], "device": torch.device("cuda", device)}
-        return partial(torch.empty_strided, spec.shape, dense_strides(spec.shape), **options)
-
-    def stream(self, device: int) -> int:
-        stream: int = torch._C._cuda_getCurrentRawStream(device)
-        return stream
-
-    # What torch.cuda.caching_allocator_alloc and _delete wrap. They take a quarter of a tensor's time.
-    def reserve(self, size: int, stream: int) -> SupportsInt:
-        address: int = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
-        return address
-
-    def release(self, scratch: SupportsInt) -> None:
-        torch._C._cuda_cudaCachingAllocator_raw_delete(scratch)
+    def allocator(self, spec: Spec) -> Callable[[], Any]:
+        # What torch.compile's own code calls, at under half the cost of torch.empty.
+        empty = torch._C._dynamo.guards._empty_strided_cuda
+        return partial(empty, spec.shape, dense_strides(spec.shape), _TO_TORCH[spec.dtype])
 
 
 LIBRARY = Torch()

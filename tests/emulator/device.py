@@ -19,7 +19,7 @@ _MOST_THREADS = 1024
 _MOST_BLOCKS = 2**31 - 1
 _MOST_STATIC_SHARED_BYTES = 48 << 10
 
-_current_index = ContextVar("current_index", default=0)
+current_index = ContextVar("current_index", default=0)
 # The scheduler's state and the kernels' shared memory are static.
 _lock = threading.RLock()
 # Never freed, as a device's record is read until the process exits.
@@ -132,15 +132,15 @@ class EmulatedDevice(Device):
         _faults.watch(self.faults)
 
     def is_current(self) -> bool:
-        return _current_index.get() == self.index
+        return current_index.get() == self.index
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        token = _current_index.set(self.index)
+        token = current_index.set(self.index)
         try:
             yield
         finally:
-            _current_index.reset(token)
+            current_index.reset(token)
 
     def kernel(self, variant: Variant, threads: int, shared: int) -> Kernel:
         with _lock:

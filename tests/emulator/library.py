@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -17,7 +16,7 @@ from segarray._libraries import gpu, registry
 from segarray._libraries.base import EagerGpuLibrary, Runner
 from segarray._types import DType, Shape, Spec, supported
 
-from .device import EmulatedDevice
+from .device import EmulatedDevice, current_index
 from .memory import allocate
 
 
@@ -137,8 +136,8 @@ class Emulated(EagerGpuLibrary):
         values, places = np.unique(x.view, return_inverse=True)
         return self.upload(values, x.device), self.upload(places.reshape(x.shape), x.device)
 
-    def allocator(self, spec: Spec, device: int) -> Callable[[], Array]:
-        return partial(_empty, *spec, device)
+    def allocator(self, spec: Spec) -> Callable[[], Array]:
+        return lambda: _empty(*spec, current_index.get())
 
     def stream(self, device: int) -> int:
         return 0
