@@ -39,7 +39,7 @@ inline void write_stage(const Arguments& a, const Cover& cover, Stage& stage, co
     fetch(cells, stage.cells + stage.start + row * COLUMNS + sweep.column);
 #pragma unroll
     for (int v = 0; v < VECTOR; ++v) results[v] = convert<Result>(cells[v]);
-    store(result + (order ? load(order + start + row) : start + row) * a.width, results);
+    store<STREAMING>(result + (order ? load(order + start + row) : start + row) * a.width, results);
   }
 }
 
@@ -52,12 +52,6 @@ inline void write_edges(const Arguments& a, const Cover& cover) {
     const Edges edges = a.edges[unit.tile];
     const u32 begin = is_tail ? edges.tail_begin : edges.head_begin, end = is_tail ? edges.tail_end : edges.head_end;
     const Sweep<32> sweep(a, unit.first_column);
-    // All of a long edge at once, as a lone warp keeps few loads in flight.
-    constexpr u32 LINE_ROWS = greater<u32>(128 / (COLUMNS * sizeof(Value)), 1);
-    const Source whole(a, cover, unit.batch, unit.first_column);
-#pragma unroll 1
-    for (u32 row = begin + lane_index() * LINE_ROWS; row < end && !whole.order; row += 32 * LINE_ROWS)
-      prefetch(whole.address({row, row}));
     if (begin == end || !sweep.active) continue;
     const i64 column = unit.first_column + sweep.column;
     State states[VECTOR];
@@ -70,7 +64,7 @@ inline void write_edges(const Arguments& a, const Cover& cover) {
 #pragma unroll
       for (int v = 0; v < VECTOR; ++v)
         results[v] = convert<Result>(cells.presence(v) ? normalizers[v](cells.value(v)) : Normalize::left_out());
-      store(result_at(a, unit.batch, origin.row, column), results);
+      store<STREAMING>(result_at(a, unit.batch, origin.row, column), results);
     });
   }
 }
@@ -83,7 +77,7 @@ inline void write_dropped(const Arguments& a, const Cover& cover) {
     Result results[VECTOR];
 #pragma unroll
     for (Result& result : results) result = convert<Result>(Normalize::left_out());
-    store(result_at(a, batch, order ? load(order + position) : position, column), results);
+    store<STREAMING>(result_at(a, batch, order ? load(order + position) : position, column), results);
   });
 }
 

@@ -123,13 +123,19 @@ template <class T, int N> struct Pack {
 template <class T> T load(const T* from) { return Pack<T, 1>::load(from)[0]; }
 template <class T> T stream(const T* from) { return Pack<T, 1>::stream(from)[0]; }
 
+// A STREAMING store goes to global memory, and is the first to leave the cache.
+enum Caching { CACHED, STREAMING };
+
 // These two need an address aligned to the largest power of two, up to 16, that divides the size of `values`.
-template <class T, int N> void store(T* to, const T (&values)[N]) {
+template <Caching CACHING = CACHED, class T, int N> void store(T* to, const T (&values)[N]) {
   constexpr int SIZE = sizeof(values), BYTES = lesser(SIZE & -SIZE, 16);
   Word<BYTES> words[SIZE / BYTES];
   memcpy(words, values, SIZE);
 #pragma unroll
-  for (int i = 0; i < SIZE / BYTES; ++i) reinterpret_cast<Word<BYTES>*>(to)[i] = words[i];
+  for (int i = 0; i < SIZE / BYTES; ++i) {
+    if (CACHING == STREAMING) __stcs(reinterpret_cast<Word<BYTES>*>(to) + i, words[i]);
+    else reinterpret_cast<Word<BYTES>*>(to)[i] = words[i];
+  }
 }
 
 template <class T, int N> void fetch(T (&values)[N], const T* from) {

@@ -3,7 +3,6 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from operator import call
 from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
@@ -197,9 +196,7 @@ class EagerGpuLibrary(GpuLibrary):
     def hold(self, arrays: object, device: int) -> None:
         self.open_device(device).hold(arrays, self.stream(device))
 
-    def _reader(self, layout: Layout | None) -> Callable[[Any], int]:
-        if layout is None:
-            return bool
+    def _reader(self, layout: Layout) -> Callable[[Any], int]:
         if layout.by_value:
             return _float_bits if layout.dtype == FLOAT64 else int
         return self.address
@@ -208,7 +205,8 @@ class EagerGpuLibrary(GpuLibrary):
         # A small call is mostly this function, so all that it needs is looked up here.
         is_current, index, launch = program.device.is_current, program.device.index, program.run
         makers = [self.allocator(spec) for spec in program.primitive.results]
-        readers = [self._reader(each and each.layout) for each in program.inputs]
+        readers = [(each.pointer.slot, self._reader(each.layout)) for each in program.inputs if each]
+        nulls = [0] * len(program.inputs)
         copies, scratch_bytes, address, get_stream = program.copies, program.scratch_bytes, self.address, self.stream
 
         def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
@@ -217,13 +215,19 @@ class EagerGpuLibrary(GpuLibrary):
                     return self.runner(program)(inputs, out)
             if copies:
                 inputs = [self.dense_copy(x, *copies[i]) if i in copies else x for i, x in enumerate(inputs)]
-            results = [*map(call, makers)] if out is None else [out]
+            addresses, results = nulls[:], []
+            for slot, read in readers:
+                addresses[slot] = read(inputs[slot])
+            for make in makers:
+                results.append(result := make() if out is None else out)
+                addresses.append(address(result))
             stream = get_stream(index)
-            scratch = self.reserve(scratch_bytes, stream) if scratch_bytes else 0
+            scratch = self.reserve(scratch_bytes, stream) if scratch_bytes else None
+            addresses.append(0 if scratch is None else int(scratch))
             try:
-                launch(stream, [*map(call, readers, inputs), *map(address, results), int(scratch)])
+                launch(stream, addresses)
             finally:
-                if scratch_bytes:
+                if scratch is not None:
                     self.release(scratch)
             return results
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _faults
 from . import gpu, host
-from .base import HOST, NUMBERS, Planner, device_name
+from .base import HOST, NUMBERS, Library, Planner, device_name
 from .registry import by_type, library_of
 
 backend: ContextVar[str] = ContextVar("segarray_backend", default="cpu")
@@ -21,19 +21,33 @@ def apply(
     library. The first `values` must share a device, unless they are Python numbers; the rest are ids,
     indices and masks, which may also be on the host.
     """
-    first = arrays[0]
-    owner = by_type.get(type(first)) or library_of(first)
+    owner = by_type.get(type(arrays[0])) or library_of(arrays[0])
     if owner.is_compiling():
         results: Sequence[Any] = owner.uncompiled(apply)(planner, options, arrays, out, values)
         return results
     _faults.raise_pending()
-    signatures = [x if x is None else owner.signature(x) for x in (*arrays, out)]
-    if run := gpu.shortcuts.get((planner, options, *signatures)):
-        if out is not None:
-            owner.check_writable(out)
-            owner.mark_written(out)
-        return run(arrays, out)
+    key: list[Any] = [planner, options, None if out is None else owner.signature(out)]
+    for x in arrays:
+        key.append(x if x is None else owner.signature(x))
+    run = gpu.shortcuts.get(tuple(key))
+    if run is None:
+        return _check_and_run(owner, planner, options, arrays, out, values, key[2:])
+    if out is not None:
+        owner.check_writable(out)
+        owner.mark_written(out)
+    return run(arrays, out)
 
+
+def _check_and_run(
+    owner: Library,
+    planner: Planner,
+    options: tuple[Hashable, ...],
+    arrays: Sequence[Any],
+    out: Any,
+    values: int,
+    signatures: Sequence[object],
+) -> Sequence[Any]:
+    first = arrays[0]
     if first is None:
         raise TypeError("expected an array, not None")
     device = owner.device(first)

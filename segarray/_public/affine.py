@@ -7,8 +7,10 @@ import numpy as np
 
 from .._libraries import Library, Term, apply, library_of
 from .._primitives import Affine
-from .._types import FLOATS, Defaults, DType, Spec, at_least_float32
+from .._types import FLOAT64, FLOATS, INT64, Defaults, DType, Spec, at_least_float32
 from .arguments import as_number, check_real, describe_named
+
+_NUMBER_TERMS = {int: Term(INT64, True, True), float: Term(FLOAT64, True, True)}
 
 
 def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
@@ -37,11 +39,15 @@ def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
     array([15, 25, 35])
     """
     library = library_of(x)
-    terms = [
-        library.term(operand, describe_named(operand, name)) for operand, name in zip((x, a, b), "xab", strict=True)
-    ]
+    terms = _term(library, x, "x"), _term(library, a, "a"), _term(library, b, "b")
     product, result = _dtypes(library, library.defaults(x), *terms)
     return apply(_plan, (product, result), (x, _operand(a, product), _operand(b, result)), out, 3)[0]
+
+
+def _term(library: Library, operand: Any, name: str) -> Term:
+    if type(operand) in (int, float):
+        return _NUMBER_TERMS[type(operand)]
+    return library.term(operand, describe_named(operand, name))
 
 
 @lru_cache(maxsize=1024)
@@ -55,7 +61,8 @@ def _dtypes(library: Library, defaults: Defaults, x: Term, a: Term, b: Term) -> 
 
 def _operand(operand: Any, dtype: DType) -> Any:
     """An array as it is, and a number as a float64 or int64."""
-    operand = as_number(operand, "an operand")
+    if type(operand) is not float:
+        operand = as_number(operand, "an operand")
     if not isinstance(operand, int):
         return operand
     return float(operand) if dtype in FLOATS else (operand + 2**63) % 2**64 - 2**63

@@ -11,6 +11,8 @@ import numpy as np
 from .._libraries import describe, host_value
 from .._types import BOOL, COMPLEX_PARTS, FLOAT64, INT64, INTEGERS, SIZE_LIMIT, DType, Shape, Spec
 
+_PYTHON_VALUES = list, tuple, range, int, float, NoneType
+
 
 def integer(value: Any, name: str) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
@@ -37,7 +39,7 @@ def choice(value: Any, name: str, *allowed: str | None) -> None:
 
 def as_indices(indices: Any) -> Any:
     """Python sequences as arrays, so that an empty one does not count as floats."""
-    if not isinstance(indices, (list, tuple, range, int, float, NoneType)):
+    if not isinstance(indices, _PYTHON_VALUES):
         return indices
     array = np.asarray(indices)
     if array.dtype == FLOAT64 and all(isinstance(each, int) and each >= 0 for each in np.array(indices, object).flat):

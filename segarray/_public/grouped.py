@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from .._primitives import BAD_COVER
-from .._types import Shape, Spec
+from .._types import SIZE_LIMIT, Shape, Spec
 from .arguments import as_indices, check_mask, normalize_axis, within_limit
 from .segments import Segments, count_rows, count_segments
 
@@ -20,7 +20,9 @@ def unpack(segment_ids: Any, num_segments: int | None) -> tuple[Any, Any, Any, C
         count = made.num_segments if num_segments is None else count_segments(made, num_segments)
         return None, made._offsets, made._order, (count, made._shape, made._end, made._partial)
     ids = as_indices(segment_ids)
-    return ids, None, None, (count_segments(ids, num_segments), None, None, True)
+    if type(num_segments) is not int or not 0 <= num_segments <= SIZE_LIMIT:
+        num_segments = count_segments(ids, num_segments)
+    return ids, None, None, (num_segments, None, None, True)
 
 
 class Alignment(NamedTuple):
