@@ -72,7 +72,7 @@ def _time_peers(peers: list[Call], inputs: Any, expected: Expected, earlier: dic
     return {f"{peer.library} {peer.name}": earlier[peer] for peer in peers}
 
 
-def _time_in_turns(record: dict, row: Row, peers: list[Call], inputs: Any) -> None:
+def _time_in_turns(record: dict, row: Row, peers: list[Call], inputs: Any, device: str) -> None:
     """Times segarray and the peers that might be fastest once more, side by side."""
     found = record["peers"]
     timed = {name: peer for peer in peers if "us" in found[name := f"{peer.library} {peer.name}"]}
@@ -82,7 +82,7 @@ def _time_in_turns(record: dict, row: Row, peers: list[Call], inputs: Any) -> No
     close = [name for name in timed if found[name]["us"] < CLOSE * best]
     with ExitStack() as stack:
         runs = [stack.enter_context(bound(call, inputs)) for call in (row.ours, *map(timed.get, close))]
-        record["us"], *others = in_turns(runs, best)
+        record["us"], *others = in_turns(runs, best, device)
     found.update({name: found[name] | {"us": us} for name, us in zip(close, others, strict=True)})
 
 
@@ -109,7 +109,7 @@ def measure(plan: Plan, case: Case, bandwidth: float) -> Iterator[dict]:
         peers = [peer for peer in plan.peers_of(row) if peer.when(inputs)]
         record["peers"] = _time_peers(peers, inputs, expected, earlier)
         if record.get("us", math.inf) < HOST_BOUND_US or plan.device == "cpu":
-            _time_in_turns(record, row, peers, inputs)
+            _time_in_turns(record, row, peers, inputs, plan.device)
         del expected
         yield record
 

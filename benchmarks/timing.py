@@ -11,7 +11,9 @@ import torch
 from .libraries import synchronize
 
 BATCHES = 5
-TURNS = 15
+TURNS = 9
+#: Far longer than the other library's threads go on spinning after its turn.
+CPU_TURN_US = 80_000
 BATCH_US = 10_000
 
 
@@ -35,9 +37,9 @@ def per_call(run: Callable[[], Any], give_up_over: float = math.inf) -> float:
     return median(times)
 
 
-def in_turns(runs: list[Callable[[], Any]], about: float) -> list[float]:
+def in_turns(runs: list[Callable[[], Any]], about: float, device: str) -> list[float]:
     """Medians of alternating batches, so that the host's changes of speed meet each call alike."""
-    calls = math.ceil(BATCH_US / about)
+    calls = math.ceil((CPU_TURN_US if device == "cpu" else 2 * BATCH_US) / about)
     rounds = [[batch(run, calls) for run in runs] for _ in range(TURNS)]
     return [median(times) for times in zip(*rounds, strict=True)]
 
