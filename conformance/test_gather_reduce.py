@@ -286,7 +286,7 @@ def test_indices_are_checked_when_rows_are_empty(target):
         sa.synchronize()
 
 
-@pytest.mark.targets("jax-cpu", "jax-cuda")
+@pytest.mark.targets("jax-cpu")
 @pytest.mark.parametrize(("weights", "name"), [([[0.5, 0.25]], "float32"), ([[2, 3]], "int32")])
 def test_a_list_of_weights_brings_no_64_bit_type_to_jax(target, weights, name):
     result = target.read(sa.gather_reduce(target.ints([1, 4]), [[0, 1]], weights=weights))

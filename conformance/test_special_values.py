@@ -64,3 +64,10 @@ def test_a_product_survives_parts_that_would_overflow(target, function, width, d
     for order in np.arange(len(ids)), np.random.default_rng(0).permutation(len(ids)):
         result = function(target.array(data[order]), target.ints(ids[order]), 3)
         assert target.read(result).tolist() == [[0] * width, [1] * width, [1] * width]
+
+
+@pytest.mark.parametrize("dtype", [FLOAT64])
+def test_products_at_the_ends_of_the_range(target, dtype):
+    pairs = [[5e-324, 2.0**1000], [2.0**-537, 2.0**-537], [-1e300, 1e300], [1e-300, 1e-300], [0, np.inf], [-0.0, 3]]
+    result = target.read(sa.segment_prod(target.array(np.array(pairs, dtype).ravel()), np.arange(12) // 2, 6))
+    np.testing.assert_equal(result.tolist(), [2.0**-74, 5e-324, -np.inf, 0.0, np.nan, -0.0])

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
-from .._types import FLOAT64, INT32, SIZE_LIMIT, DType
+from .._types import FLOAT64, FLOATS, INT32, SIZE_LIMIT, DType
 from .compiler import inline
-from .exp import exp, log, overflow
+from .exp import exp, join_exponent, log, merge_exponentials, overflow, split_exponent
 from .runs import Function, Reader, Run
-from .softmax import _merge
 from .vectors import (
     add,
     convert,
@@ -78,6 +77,26 @@ def _plain(reduction: Reduction, reader: Reader) -> Arithmetic:
         inline(lambda run: (sweep(run, 0),)),
         inline(lambda left, _, right, __: (combine(left[0], right[0]),)),
         finish,
+    )
+
+
+def _product(reader: Reader) -> Arithmetic:
+    """For floats the state is a mantissa and an exponent, so that no part overflows before the rest is in."""
+    if reader.accumulator not in FLOATS:
+        return _plain(PROD, reader)
+    multiply_mantissas = reader.sweep(multiply, np.float64(1), inline(lambda value, _, __: split_exponent(value)[0]))
+    add_exponents = reader.sweep(add, np.float64(0), inline(lambda value, _, __: split_exponent(value)[1]), False)
+
+    @inline
+    def scaled(mantissa: Any, exponent: Any) -> Any:
+        parts = split_exponent(mantissa)
+        return parts[0], add(exponent, parts[1])
+
+    return Arithmetic(
+        (FLOAT64, FLOAT64),
+        inline(lambda run: scaled(multiply_mantissas(run, 0), add_exponents(run, 0))),
+        inline(lambda left, _, right, __: scaled(multiply(left[0], right[0]), add(left[1], right[1]))),
+        inline(lambda state, _, __: join_exponent(state[0], state[1])),
     )
 
 
@@ -172,13 +191,14 @@ def _logsumexp(reader: Reader) -> Arithmetic:
     return Arithmetic(
         (reader.accumulator, FLOAT64),
         measure,
-        inline(lambda left, _, right, __: _merge(left[0], left[1], right[0], right[1])),
+        inline(lambda left, _, right, __: merge_exponentials(left[0], left[1], right[0], right[1])),
         inline(lambda state, _, __: add(state[0], log(convert(state[0], state[1])))),
     )
 
 
 ARITHMETIC: dict[Reduction, Callable[[Reader], Arithmetic]] = {
     **{reduction: partial(_plain, reduction) for reduction in PLAIN},
+    PROD: _product,
     ARGMIN: partial(_position, MIN),
     ARGMAX: partial(_position, MAX),
     VAR: partial(_variance, False),
@@ -226,6 +246,10 @@ class Variant:
     result: DType
     #: "softmax" or "log_softmax" where a logsumexp goes back to the rows.
     form: str | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.reduction in PLAIN and not (self.reduction is PROD and self.accumulator in FLOATS)
 
     @property
     def total(self) -> DType:

@@ -1,4 +1,4 @@
-"""`exp` and `log` of float32 and float64 vectors. The C library's take one element at a time."""
+"""Exponentials, logarithms and exponents of vectors. The C library's take one element at a time."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 
 from .._types import FLOAT32, FLOAT64, DType
+from .compiler import inline
 from .convert import constant
-from .vectors import Vector, fused_multiply_add, operation
+from .vectors import Vector, convert, fused_multiply_add, if_greater, multiply_add, operation, splat, subtract
 
 #: `exp(r)` for `|r| <= ln(2) / 2`, from the constant term up: a minimax fit within 1e-7, and Taylor's series.
 _EXP_TERMS = {
@@ -72,5 +74,54 @@ def log(vector: Vector) -> Any:
         value = fused_multiply_add(builder, power, constant(x, math.log(2)), value)
         value = builder.select(builder.fcmp_ordered("==", x, constant(x, 0.0)), constant(x, -math.inf), value)
         return builder.select(builder.fcmp_ordered("<", x, constant(x, math.inf)), value, x)
+
+    return vector, emit
+
+
+@inline
+def merge_exponentials(top: Any, total: Any, next_top: Any, next_total: Any) -> Any:
+    """The top moves only by more than 1, or a slowly rising row would pile up the roundings of its rescalings."""
+    rise, one = subtract(next_top, top), splat(top, 1)
+    factor = convert(total, exp(if_greater(rise, one, subtract(top, next_top), rise)))
+    rescaled, kept = if_greater(rise, one, total, next_total), if_greater(rise, one, next_total, total)
+    return if_greater(rise, one, next_top, top), multiply_add(rescaled, factor, kept)
+
+
+@operation
+def split_exponent(vector: Vector) -> Any:
+    """`(mantissa, exponent)` of float64 values, as `math.frexp` gives them, but both as floats."""
+
+    def emit(context: Any, builder: Any, x: Any) -> Any:
+        def field_of(bits: Any) -> Any:
+            return builder.and_(builder.lshr(bits, constant(bits, 52)), constant(bits, 0x7FF))
+
+        field = field_of(_bits(builder, x, FLOAT64))
+        is_tiny = builder.icmp_unsigned("==", field, constant(field, 0))
+        bits = _bits(builder, builder.select(is_tiny, builder.fmul(x, constant(x, 2.0**64)), x), FLOAT64)
+        field = field_of(bits)
+        # Zeros, infinities and NaN stay as they are.
+        is_number = builder.icmp_unsigned("<", builder.sub(field, constant(field, 1)), constant(field, 0x7FE))
+        shift = builder.select(is_number, builder.sub(field, constant(field, 1022)), constant(field, 0))
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(shift, constant(shift, 52))), x.type)
+        lift = builder.select(is_tiny, constant(x, 64.0), constant(x, 0.0))
+        exponent = builder.fsub(builder.sitofp(shift, x.type), lift)
+        return context.make_tuple(builder, types.UniTuple(vector, 2), (mantissa, exponent))
+
+    return types.UniTuple(vector, 2), emit
+
+
+@operation
+def join_exponent(vector: Vector, exponents: Vector) -> Any:
+    """`mantissa * 2^exponent` in float64, for a mantissa near 1 and any whole exponent."""
+
+    def emit(context: Any, builder: Any, mantissa: Any, exponent: Any) -> Any:
+        left = builder.fptosi(exponent, _bits(builder, mantissa, FLOAT64).type)
+        # No one factor spans the range, subnormals included.
+        for _ in range(3):
+            step = builder.select(builder.icmp_signed(">", left, constant(left, 700)), constant(left, 700), left)
+            step = builder.select(builder.icmp_signed("<", step, constant(step, -700)), constant(step, -700), step)
+            power = builder.shl(builder.add(step, constant(step, 1023)), constant(step, 52))
+            mantissa, left = builder.fmul(mantissa, builder.bitcast(power, mantissa.type)), builder.sub(left, step)
+        return mantissa
 
     return vector, emit

@@ -12,7 +12,7 @@ from .._primitives import SegmentReduce, SegmentSoftmax
 from .._reductions import LOGSUMEXP
 from .._types import COMPLEX_PARTS, INT32, DType, Spec
 from . import reduce_tables, reduce_tiles
-from .arithmetic import PLAIN, Variant
+from .arithmetic import Variant
 from .group import Array, dense_ids, find_offsets, grouping_of, keep_rows, masked_ids
 
 #: No kernel writes more columns at once.
@@ -104,7 +104,7 @@ def plan(
     else:
         operand, (variant, parts, fill) = primitive.operand, describe(primitive)
         by_tiles = reduce_tiles.plan(variant, (outer, rows, inner * parts), segments, fill, primitive.correction)
-        if ids is not None and outer == 1 and primitive.reduction in PLAIN:
+        if ids is not None and outer == 1 and variant.is_plain:
             id_size = max(ids.dtype.itemsize, 4)
             by_tables = reduce_tables.plan(variant, rows, inner * parts, segments, fill, id_size, primitive.repeatable)
             skips_scan = by_tables is not None and not primitive.repeatable and rows <= _FEW_ROWS

@@ -14,7 +14,7 @@ from numba.core import types
 
 from .._types import FLOAT64, INT32, UINT8, DType
 from . import pool
-from .arithmetic import ARITHMETIC, NARROW, PLAIN, Variant, lanes_for, normalizer
+from .arithmetic import ARITHMETIC, NARROW, Variant, lanes_for, normalizer
 from .compiler import Kernel, compile_kernel, inline
 from .group import Array
 from .runs import Reader, Run
@@ -257,7 +257,7 @@ def plan(
     outer, rows, width = shape
     bound, index_dtype, weight_dtype, repeat = gathering or (0, None, None, 1)
     span = repeat if repeat > 1 else width
-    plain, most = variant.reduction in PLAIN, _REGISTER_BYTES // variant.accumulator.itemsize
+    plain, most = variant.is_plain, _REGISTER_BYTES // variant.accumulator.itemsize
     # Accumulators take half the registers, or all if they then hold a whole row. A second sweep needs two sets.
     lanes = lanes_for(span, most // (1 if span <= most else 2) // (1 if plain else 2))
     reader = Reader(variant.accumulator, lanes, 1, False, index_dtype, weight_dtype, lanes if repeat == 1 else 1)

@@ -19,7 +19,7 @@ from .._primitives import Softmax
 from .._types import BOOL, FLOAT64, INT64, DType, Shape, Spec
 from . import pool, strided
 from .compiler import Kernel, compile_kernel, inline
-from .exp import exp, log, overflow
+from .exp import exp, log, merge_exponentials, overflow
 from .group import Array
 from .strided import Axis, locate, moved, native, shifted, strides_of, tiles_of
 from .vectors import (
@@ -34,7 +34,6 @@ from .vectors import (
     if_set,
     load,
     multiply,
-    multiply_add,
     prefetch,
     splat,
     spread,
@@ -76,15 +75,6 @@ class _Variant(NamedTuple):
     #: Of `x`, `scale`, `where` and the result.
     dtypes: tuple[DType | None, ...]
     spacings: tuple[str, ...]
-
-
-@inline
-def _merge(top: Any, total: Any, next_top: Any, next_total: Any) -> Any:
-    """The top moves only by more than 1, or a slowly rising row would pile up the roundings of its rescalings."""
-    rise, one = subtract(next_top, top), splat(top, 1)
-    factor = convert(total, exp(if_greater(rise, one, subtract(top, next_top), rise)))
-    rescaled, kept = if_greater(rise, one, total, next_total), if_greater(rise, one, next_total, total)
-    return if_greater(rise, one, next_top, top), multiply_add(rescaled, factor, kept)
 
 
 @cache
@@ -207,7 +197,7 @@ def _softmax_kernel(variant: _Variant) -> Kernel:
                                     load(top_kind, tops, slot + row),
                                     load(total_kind, totals, slot + row),
                                 )
-                                row_top, total = _merge(old_top, old_total, row_top, total)
+                                row_top, total = merge_exponentials(old_top, old_total, row_top, total)
                             store(tops, slot + row, row_top)
                             store(totals, slot + row, total)
 
@@ -247,7 +237,7 @@ def _merge_kernel(compute: DType) -> Kernel:
             for slot in range(panel * chunks * slots, (panel * chunks + 1) * slots, _MERGED_LANES):
                 top, total = load(top_kind, tops, slot), load(total_kind, totals, slot)
                 for at in range(slot + slots, slot + chunks * slots, slots):
-                    top, total = _merge(top, total, load(top_kind, tops, at), load(total_kind, totals, at))
+                    top, total = merge_exponentials(top, total, load(top_kind, tops, at), load(total_kind, totals, at))
                 store(tops, slot, top)
                 store(totals, slot, total)
 

@@ -17,6 +17,11 @@ from .base import HOST, NUMPY_DEFAULTS, GpuLibrary, Runner, Term, needs_gradient
 _NARROW_DEFAULTS = Defaults(INT32, UINT32, FLOAT32)
 
 
+def _gpu(index: int) -> Any:
+    (device,) = (gpu for gpu in jax.local_devices(backend="gpu") if gpu.local_hardware_id == index)
+    return device
+
+
 class Jax(GpuLibrary):
     name = "JAX"
 
@@ -76,10 +81,9 @@ class Jax(GpuLibrary):
         return int(x.__cuda_array_interface__["data"][0])
 
     def upload(self, array: NDArray[Any], device: int) -> Any:
-        (target,) = (gpu for gpu in jax.local_devices(backend="gpu") if gpu.local_hardware_id == device)
         # Without x64, JAX would wrap 64-bit ids into range.
-        with jax.enable_x64(True):
-            return jax.device_put(array, target)
+        with jax.enable_x64(True), jax.default_device(_gpu(device)):
+            return jax.device_put(array)
 
     def adopt(self, x: Any) -> Any:
         if isinstance(x, jax.Array):
@@ -103,6 +107,8 @@ class Jax(GpuLibrary):
         # The scratch is always a result, or XLA would drop a call with empty results, and its checks with it.
         specs = (*program.primitive.results, Spec((program.scratch_bytes + 1,), UINT8))
 
+        device = _gpu(program.device.index)
+
         def launch(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
             with program.device.current():
                 program.run(context.stream, [0 if x is None else self.address(x) for x in (*inputs, *outputs)])
@@ -114,7 +120,8 @@ class Jax(GpuLibrary):
             return buffer_callback(launch, [jax.ShapeDtypeStruct(*spec) for spec in specs])(*dense)
 
         def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
-            with jax.enable_x64(True):
+            # Arrays that are not committed to their device would move to the default one.
+            with jax.enable_x64(True), jax.default_device(device):
                 outputs: Sequence[Any] = call(*inputs)
             return outputs[:-1]
 
