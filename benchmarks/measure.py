@@ -17,13 +17,11 @@ from .check import fault, mismatch
 from .libraries import bound, synchronize
 from .model import Call, Case, Expected, Row
 from .plan import Plan
-from .timing import batch, in_turns, per_call
+from .timing import HOST_BOUND_US, batch, in_turns, per_call
 
 #: A peer this many times slower than the best so far gets one batch.
 HOPELESS = 3
 PROFILED_CALLS = 3
-#: Calls as short as this follow the host's speed, which drifts. So do all calls on the CPU.
-HOST_BOUND_US = 60
 #: A peer within this factor of the best might be the best.
 CLOSE = 1.5
 

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from .suites import SUITES
 from .summary import LARGE_FLOOR_US, fastest_peer, number, peer_errors, speedup, summary
-from .timing import BATCHES
+from .timing import BATCHES, HOST_BOUND_US, TURNS
 
 _METHOD = f"""Times are microseconds of wall clock per call over back-to-back calls, the median of {BATCHES}
 batches, with the result's allocation included. segarray runs on torch tensors, and each of its results is
 first checked against a float64 reference. The **floor** is the least bytes (each input read once, each result
 written once) over the copy bandwidth of the same run. A row is **large** when its floor is over
-{LARGE_FLOOR_US} us; means are geometric, over large rows unless they are of small calls. Small rows move by
-up to 2x between runs. Losses are in bold. A peer marked † is counted although its result is outside
+{LARGE_FLOOR_US} us; means are geometric, over large rows unless they are of small calls. Calls under
+{HOST_BOUND_US} us, and all calls on the CPU, follow the host's speed, so they are timed in {TURNS} alternating
+batches with their closest peers. Losses are in bold. A peer marked † is counted although its result is outside
 segarray's error bounds or fills empty segments differently."""
 _SECTIONS = {"headline": "Rows", "held-out": "Held-out rows", "graph": "Real graph"}
 

@@ -11,6 +11,8 @@ import torch
 from .libraries import synchronize
 
 BATCHES = 5
+#: Calls as short as this follow the host's speed, which drifts. So do all calls on the CPU.
+HOST_BOUND_US = 60
 TURNS = 9
 #: Far longer than the other library's threads go on spinning after its turn.
 CPU_TURN_US = 80_000
