@@ -34,6 +34,28 @@ constexpr int SAMPLED_WINDOW = 7, NOT_FINITE = 15;
 inline int exponent_of(f64 value) { return int(from_bits<u64>(value) >> 52 & 0x7ff) - 1023; }
 inline f64 power_of_two(int exponent) { return from_bits<f64>(u64(exponent + 1023) << 52); }
 
+// Updates of one address queue up, so a thread keeps the sum of the cell that it meets most in a register.
+struct Favourite {
+  u32 cell = 0, lead = 0;
+  u64 sum = 0;
+
+  void flush(u64* words) const {
+    if (sum) atomicAdd(words + cell, sum);
+  }
+
+  void add(u64* words, u32 to, u64 value) {
+    if (to == cell) {
+      sum += value, lead += 4;
+      return;
+    }
+    // One atomic either way: for the newcomer, or for the cell that it unseats.
+    Favourite leaving{to, 0, value};
+    if (lead) --lead;
+    else leaving = *this, cell = to, sum = value;
+    leaving.flush(words);
+  }
+};
+
 struct Unit {
   const Arguments& a;
   const u32 first_row, first_cell, rows, cells;
@@ -67,6 +89,7 @@ struct Unit {
     constexpr int BATCH = 4;
     const f64 scale = power_of_two(bits - top);
     u32 others = 0;
+    Favourite favourite;
 #pragma unroll 1
     for (u32 first = own; first < rows; first += BATCH * threads) {
       Offset offsets[BATCH][2] = {};
@@ -92,12 +115,13 @@ struct Unit {
           others |= 1u << (depth + window * window_size) / window_size;
         } else {
           const i64 whole = __double2ll_rn(value * scale);
-          atomicAdd(high + cell, u64(whole));
+          favourite.add(high, cell, whole);
           if (bits - 1 - depth < KEPT_BITS)
             atomicAdd(low + cell, u64(__double2ll_rn((value * scale - whole) * power_of_two(bits))));
         }
       }
     }
+    favourite.flush(high);
     return others;
   }
 

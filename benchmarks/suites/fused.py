@@ -165,13 +165,15 @@ def _gather_row(kind: str) -> Row:
     )
 
 
-def _scatter(name: str, shape: tuple[int, int], axis: int, size: int, dtype=float32, **options) -> Case:
-    """Values of `shape`, each sent to its own uniform position in an axis of `size`."""
+def _scatter(name: str, shape: tuple[int, int], axis: int, size: int, dtype=float32, hub=False, **options) -> Case:
+    """Values of `shape`, each sent to its own uniform position in an axis of `size`; with `hub`, half to one."""
 
     def make(draw: Draw) -> SimpleNamespace:
         values = draw.values(draw.scaled(shape[0]), shape[1], dtype=dtype)
         target = (draw.scaled(size), shape[1]) if axis == 0 else (len(values), size)
         x, indices = draw.values(*target, dtype=dtype), draw.integers(target[axis], *values.shape)
+        if hub:
+            indices *= draw.integers(2, *values.shape)
         label = f"{describe(values.shape, dtype)} into {describe(target, dtype)}, axis {axis}"
         return SimpleNamespace(x=x, indices=indices, values=values, axis=axis, label=label)
 
@@ -222,6 +224,7 @@ def _cases(kind: str, graph: Path | None) -> list[Case]:
         _scatter("along-rows", (31_250 // share, 1_024), 1, 1_024),
         _scatter("along-columns", (1_000_000 // share, 32), 0, 100_000 // share),
         _scatter("bins", (32_000_000 // share, 1), 0, 1_000_000 // share),
+        _scatter("bins-hub", (32_000_000 // share, 1), 0, 1_000_000 // share, hub=True, section="held-out"),
     ]
     if graph:
         cases += [

@@ -1,5 +1,6 @@
 """Running a primitive on a CUDA device, in the memory and on the stream of the arrays' owner."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
@@ -22,6 +23,7 @@ _MOST_PLANS = 1024
 
 #: Runners by the signatures of arrays that need no conversion, so that a repeated call checks nothing twice.
 shortcuts: OrderedDict[Hashable, Runner] = OrderedDict()
+_shortcuts_lock = threading.Lock()
 
 
 @lru_cache(maxsize=_MOST_PLANS)
@@ -110,9 +112,10 @@ def apply(
             raise ValueError("out is not aligned to its dtype")
         run = _writing_into(engine, program, run, engine.layout(target))
     if is_native and all(map(is_, arrays, inputs)):
-        shortcuts[planner, options, *signatures] = run
-        if len(shortcuts) > _MOST_PLANS:
-            shortcuts.popitem(last=False)
+        with _shortcuts_lock:
+            shortcuts[planner, options, *signatures] = run
+            if len(shortcuts) > _MOST_PLANS:
+                shortcuts.popitem(last=False)
     results = run(inputs, target)
     if not is_native and any(_is_on_gpu(x) and library_of(x) is not engine for x in (*arrays, out)):
         engine.hold((inputs, target), device)
