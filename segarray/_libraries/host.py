@@ -1,5 +1,6 @@
 """Running a primitive on the CPU, on NumPy views of the caller's arrays."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,9 @@ from .base import Planner
 from .outputs import check_out
 
 View = NDArray[Any]
+
+_CACHE_LINE = 64
+_LEAST_ALIGNED_BYTES = 1 << 18
 
 
 @lru_cache(maxsize=1024)
@@ -33,6 +37,15 @@ def check_view(out: View, result: Spec) -> None:
     check_out(Spec(out.shape, supported(out.dtype)), out.strides, result)
     if not out.flags.writeable:
         raise ValueError("out is read-only")
+
+
+def _empty(shape: Shape, dtype: DType) -> View:
+    """A large array starts on a cache line: no vector store then straddles two, and JAX takes it without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LEAST_ALIGNED_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
 def _is_same(x: View, y: View) -> bool:
@@ -60,7 +73,7 @@ def apply(
         if out.flags.c_contiguous and out.flags.aligned and out.dtype.isnative and not overlaps:
             kernel(*views, out)
             return (out,)
-    results = [np.empty(*spec) for spec in primitive.results]
+    results = [_empty(*spec) for spec in primitive.results]
     if primitive.reads_result:
         results[0][...] = out
     kernel(*views, *results)
