@@ -1,9 +1,6 @@
 """The CPU softmax, lookup and affine kernels, on each side of the shapes and layouts at which they change."""
 
 import mmap
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -114,19 +111,6 @@ def test_half_precision_is_rounded_once(dtype):
     for shape in ((200, 10), (3, 9001)):
         x = normal(*shape, dtype=dtype)
         np.testing.assert_array_equal(sa.softmin(x), sa.softmax(-x.astype(np.float32)).astype(dtype))
-
-
-def test_bits_do_not_depend_on_the_thread_count():
-    script = """
-import hashlib, numpy as np, segarray as sa
-x = np.random.default_rng(0).standard_normal((2000, 1100), np.float32)
-print(hashlib.sha256(b"".join(sa.softmax(x, axis).tobytes() for axis in (0, 1, None))).hexdigest())
-"""
-    digests = {
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"NUMBA_NUM_THREADS": threads})
-        for threads in ("1", "7")
-    }
-    assert len(digests) == 1
 
 
 def test_partial_vectors_at_the_end_of_a_page():

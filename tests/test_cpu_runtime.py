@@ -13,6 +13,8 @@ import segarray
 
 PACKAGE = Path(segarray.__file__).parent
 PRELUDE = "import os, numpy as np, segarray as sa\n"
+#: So that NUMBA_NUM_THREADS can ask for more threads than this machine has cores.
+MANY_CORES = "os.sched_getaffinity = lambda process: range(64)\n"
 
 
 def run(script, root=PACKAGE.parent, **environment):
@@ -39,8 +41,25 @@ for rows, width, segments in (1_000_000, 1, 50), (1_000_000, 1, 200_000), (100_0
         result = sa.segment_sum(data, each)
         np.testing.assert_allclose(sa.unsorted_segment_sum(data, each), result, atol=1e-8)
         print(hashlib.sha256(result).hexdigest())
+x = rng.standard_normal((2000, 1100), np.float32)
+print(hashlib.sha256(b"".join(sa.softmax(x, axis).tobytes() for axis in (0, 1, None))).hexdigest())
 """
-    assert run(script, NUMBA_NUM_THREADS="1") == run(script, NUMBA_NUM_THREADS="19")
+    assert run(script, NUMBA_NUM_THREADS="1") == run(MANY_CORES + script, NUMBA_NUM_THREADS="19")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+@pytest.mark.parametrize(("cores", "limit"), [(1, "8"), (2, "1"), (2, "")])
+def test_affinity_and_numba_num_threads_both_cap_the_threads(cores, limit):
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    script = f"""
+import threading
+os.sched_setaffinity(0, {allowed})
+if not os.environ["NUMBA_NUM_THREADS"]:
+    del os.environ["NUMBA_NUM_THREADS"]
+assert (sa.segment_sum(np.ones((100_000, 16), np.float32), np.arange(100_000) // 10) == 10).all()
+print(*[os.sched_getaffinity(thread.native_id) == {set(allowed)} for thread in threading.enumerate()])
+"""
+    assert run(script, NUMBA_NUM_THREADS=limit) == ["True"] * min(len(allowed), int(limit or cores))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -60,7 +79,8 @@ if not os.fork():
     os._exit(0)
 os.wait()
 """
-    assert run(script, NUMBA_NUM_THREADS="4", NUMBA_CACHE_DIR=str(tmp_path)) == ["True", "3", "True", "3"]
+    printed = run(MANY_CORES + script, NUMBA_NUM_THREADS="4", NUMBA_CACHE_DIR=str(tmp_path))
+    assert printed == ["True", "3", "True", "3"]
 
 
 COUNT_AND_HITS = """

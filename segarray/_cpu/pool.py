@@ -26,9 +26,10 @@ _Ticket = tuple[threading.Lock, list[Any]]
 @cache
 def size() -> int:
     """The most threads that work on one call, the caller included."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(KeyError, ValueError):
-        return max(int(os.environ["NUMBA_NUM_THREADS"]), 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(max(int(os.environ["NUMBA_NUM_THREADS"]), 1), cores)
+    return cores
 
 
 def threads_for(work: int) -> int:
