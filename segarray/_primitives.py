@@ -5,8 +5,9 @@ results are C-contiguous and overlap no input, unless the primitive works `in_pl
 inputs is a float64 or int64 array of rank 0.
 
 A grouping is two int32 arrays. `offsets` has `num_segments + 2` entries: segment `s` holds the positions
-from `offsets[s]` up to `offsets[s + 1]`, and the last entry is one of the states below. `order` gives
-the row at each position, rising within a segment. Positions outside every segment hold dropped rows.
+from `offsets[s]` up to `offsets[s + 1]`, and the last entry is one of the states below. `order` has the
+shape of the ids. In C order, it gives the row at each position, rising within a segment. Positions outside every
+segment hold dropped rows.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import ClassVar
 import numpy as np
 
 from ._reductions import Reduction
-from ._types import DType, Spec
+from ._types import DType, Shape, Spec
 
 #: Each row is at its own position, and `order` holds nothing.
 IN_PLACE = 0
@@ -111,6 +112,27 @@ class SegmentSoftmax(Grouped):
 
 
 @dataclass(slots=True)
+class SegmentSoftmaxGradient(Grouped):
+    """`(y, cotangent, ids, offsets, order, where) -> (result)`: a `SoftmaxGradient` in each segment."""
+
+    form: str
+
+
+@dataclass(slots=True)
+class SegmentReduceGradient(Grouped):
+    """`(data, cotangent, ids, offsets, order, where) -> (result)`, of the shape of the float data.
+
+    Each cell gets the derivative of its segment's prod, min, max, logsumexp, var or std, times that segment's
+    cotangent: any float, or 1 if `cotangent` is None. That of a product is the product of the other cells, also
+    where some are 0 or infinite. Ties share evenly, and NaNs tie. These get 0, whatever the cotangent: dropped cells,
+    those that a min or max passes over, and segments with a std of 0 or a logsumexp of -inf.
+    """
+
+    reduction: Reduction
+    correction: float
+
+
+@dataclass(slots=True)
 class SegmentReduce(Grouped):
     """The result counts as `(outer, num_segments, inner)`."""
 
@@ -123,6 +145,8 @@ class SegmentReduce(Grouped):
     repeatable: bool = True
     #: Taken off the count that divides a variance.
     correction: float = 0
+    #: A negative id counts from the end.
+    wraps: bool = False
 
 
 @dataclass(slots=True, kw_only=True)
@@ -141,6 +165,36 @@ class GatherReduce(SegmentReduce):
     strict: bool
 
 
+@dataclass(slots=True, kw_only=True)
+class EdgeSum(GatherReduce):
+    """`(values, factors, indices, ids, table, weights, extremes) -> (result)`: a sum of `values[indices] * factors`.
+
+    An edge whose index or id is out of range adds nothing. With a `table`, nor does a cell that is no *match*. A match
+    is where `table[source] * weights`, rounded to the table's dtype, equals `extremes[target]`, or both are NaN. All
+    rows have `inner` cells, `extremes` has the table's dtype, and `weights` may be None.
+    """
+
+    #: The `weight_repeat` of `weights`. That field itself is for `factors`.
+    match_repeat: int
+    #: The ids are the sources and the indices the targets. Otherwise it is the other way round.
+    reverse: bool
+
+
+@dataclass(slots=True)
+class EdgeDot(Primitive):
+    """`(left, right, sources, targets, table, weights, extremes) -> (result)`, counting as `(edges, inner // repeat)`.
+
+    It sums each `repeat` neighbouring cells of `left[sources] * right[targets]`, both real floats. An edge with an
+    index out of range gets 0. With a `table`, only the matches of an `EdgeSum` count.
+    """
+
+    edges: int
+    inner: int
+    repeat: int
+    match_repeat: int
+    accumulator: DType
+
+
 @dataclass(slots=True)
 class Softmax(Primitive):
     """`(x, scale, where) -> (result)`, of `scale * x` along `axes`.
@@ -156,6 +210,32 @@ class Softmax(Primitive):
     #: The input is `-scale * x`.
     negates: bool
     #: float32 or float64.
+    compute: DType
+
+
+@dataclass(slots=True)
+class LogsumexpGradient(Softmax):
+    """`(x, scale, cotangent, where) -> (result)`: the softmax times a float for each row. A row of only -inf gets 0."""
+
+    in_place: ClassVar[bool] = False
+
+
+@dataclass(slots=True)
+class SoftmaxGradient(Primitive):
+    """`(y, cotangent, where) -> (result)`, all but the mask of one shape and dtype. With `g` for the cotangent:
+
+    | form | result over `factor` |
+    | "softmax" | `y * (g - sum(y * g))` |
+    | "log_softmax" | `g - exp(y) * sum(g)` |
+    | "log_softmax_tangent" | `g - sum(exp(y) * g)`, the transpose of the last |
+
+    Cells where the broadcast `where` is false stay out of the sums and get 0.
+    """
+
+    form: str
+    #: Rising, and not negative.
+    axes: tuple[int, ...]
+    factor: float
     compute: DType
 
 
@@ -179,6 +259,13 @@ class Lookup(Primitive):
 @dataclass(slots=True)
 class Take(Lookup):
     """The axes of `indices` take the place of `axis`."""
+
+
+@dataclass(slots=True)
+class SegmentBroadcast(Take):
+    """`(values, ids, offsets, order) -> (result)`: a take by the ids, or by those of the grouping."""
+
+    ids_shape: Shape
 
 
 @dataclass(slots=True)

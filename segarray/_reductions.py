@@ -93,3 +93,5 @@ VAR = Reduction("var", float_dtype, lambda dtype: 0, fractional=True, fields=4)
 STD = Reduction("std", float_dtype, lambda dtype: 0, fractional=True, fields=4)
 ARGMIN = Reduction("argmin", _position_dtype, lambda dtype: -1, selects=True, locates=True, fields=2)
 ARGMAX = Reduction("argmax", _position_dtype, lambda dtype: -1, selects=True, locates=True, fields=2)
+
+BY_NAME = {each.name: each for each in (SUM, MEAN, PROD, MIN, MAX, LOGSUMEXP, VAR, STD, ARGMIN, ARGMAX)}

@@ -7,6 +7,8 @@ import numpy as np
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
+#: None stands for all axes.
+Axis = int | tuple[int, ...] | None
 
 BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)

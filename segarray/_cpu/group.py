@@ -197,7 +197,7 @@ def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
 def _checked(primitive: Grouped | SegmentCount, rows: int, offsets: Array, order: Any) -> tuple[Array, Array | None]:
     if (end := offsets.item(-2)) > rows or (end < rows and not primitive.partial):
         raise ValueError(BAD_COVER.format(function=primitive.function, value=end, bound=rows))
-    return np.ascontiguousarray(offsets), np.ascontiguousarray(order) if offsets.item(-1) == PERMUTED else None
+    return np.ascontiguousarray(offsets), np.ravel(order) if offsets.item(-1) == PERMUTED else None
 
 
 def grouping_of(primitive: Grouped, ids: Array | None, offsets: Any, order: Any) -> tuple[Array, Array | None]:
@@ -266,7 +266,7 @@ def plan_ids(primitive: GroupIds, spec: Spec) -> Callable[..., None]:
             raise IndexError(BAD_ID.format(function=primitive.function, value=value, bound=bound))
         ids = dense_ids(ids)
         if not find_offsets(ids, offsets):
-            sort_rows(ids, offsets, order)
+            sort_rows(ids, offsets, order.reshape(-1))
 
     return group
 
@@ -313,7 +313,7 @@ def plan_count(primitive: SegmentCount, *specs: Spec | None) -> Callable[..., No
 def plan_row_ids(primitive: SegmentIds, *specs: Spec | None) -> Callable[..., None]:
     def label(offsets: Array, order: Any, ids: Array) -> None:
         positions = slice(offsets.item(0), offsets.item(-2))
-        rows = order[positions] if offsets.item(-1) == PERMUTED else positions
+        rows = order.reshape(-1)[positions] if offsets.item(-1) == PERMUTED else positions
         ids.fill(-1)
         ids.reshape(-1)[rows] = np.repeat(np.arange(primitive.num_segments, dtype=INT32), np.diff(offsets[:-1]))
 

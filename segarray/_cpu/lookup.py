@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._primitives import BAD_INDEX, Lookup, Take
-from .._types import INT64, UINT8, DType, Shape, Spec
+from .._primitives import BAD_INDEX, Lookup, SegmentBroadcast, SegmentIds, Take
+from .._types import INT32, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
 from .compiler import Kernel, compile_kernel
-from .group import Array
+from .group import Array, plan_row_ids
 from .strided import locate, moved, native, shifted, strides_of, tiles_of
 from .vectors import CACHE_LINE, Vector, load, prefetch, store
 
@@ -167,3 +167,18 @@ def plan(primitive: Lookup, x: Spec, indices: Spec) -> Callable[..., None]:
         pool.run(kernel, tasks, work, x, indices, result, *arguments)
 
     return lookup
+
+
+def plan_broadcast(
+    primitive: SegmentBroadcast, values: Spec, ids: Spec | None, *grouping: Spec | None
+) -> Callable[..., None]:
+    labels = ids or Spec(primitive.ids_shape, INT32)
+    take = plan(primitive, values, labels)
+    label = plan_row_ids(SegmentIds(primitive.function, (labels,), values.shape[primitive.axis]))
+
+    def broadcast(values: Array, ids: Array | None, offsets: Any, order: Any, result: Array) -> None:
+        if ids is None:
+            label(offsets, order, ids := np.empty(*labels))
+        take(values, ids, result)
+
+    return broadcast

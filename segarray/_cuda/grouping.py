@@ -90,19 +90,27 @@ def group_evenly(program: Program, segments: int, length: int) -> Operand:
     return offsets
 
 
+def pointers(program: Program, offsets: Operand, order: Operand | None) -> tuple[Pointer, Pointer | None]:
+    """A grouping is strided only if it was cut from a batch of them."""
+    return program.dense(offsets).pointer, order and program.dense(order).pointer
+
+
 def plan_lengths(program: Program, primitive: SegmentCount, offsets: Operand) -> None:
     (lengths, layout), segments = program.results[0], primitive.num_segments
     if segments:
         kernel = program.kernel("segment_lengths", _THREADS, RESULT=layout.dtype)
-        arguments = offsets.pointer, lengths, segments, *program.fault(ValueError, BAD_GROUPING)
+        arguments = program.dense(offsets).pointer, lengths, segments, *program.fault(ValueError, BAD_GROUPING)
         program.launch(kernel, divide_up(segments, _THREADS), *arguments)
 
 
-def plan_row_ids(program: Program, primitive: SegmentIds, offsets: Operand, order: Operand | None) -> None:
-    ids, layout = program.results[0]
+def label_rows(program: Program, segments: int, offsets: Operand, order: Operand | None, ids: Operand) -> None:
     program.launch(
         program.kernel("segment_ids", _THREADS),
-        divide_up(layout.size, _THREADS),
-        *(offsets.pointer, order and order.pointer, ids, layout.size, primitive.num_segments),
+        divide_up(ids.layout.size, _THREADS),
+        *(*pointers(program, offsets, order), ids.pointer, ids.layout.size, segments),
         *program.fault(ValueError, BAD_GROUPING),
     )
+
+
+def plan_row_ids(program: Program, primitive: SegmentIds, offsets: Operand, order: Operand | None) -> None:
+    label_rows(program, primitive.num_segments, offsets, order, program.results[0])

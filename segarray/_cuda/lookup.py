@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._primitives import BAD_INDEX, Gather, Lookup, Take
-from .._types import COMPLEX_PARTS, FLOATS, SIZE_LIMIT, UINT8, UINT64, Shape
+from .._primitives import BAD_INDEX, Gather, Lookup, SegmentBroadcast, Take
+from .._types import COMPLEX_PARTS, FLOATS, INT32, SIZE_LIMIT, UINT8, UINT64, Shape
 from . import strided
-from .grouping import group_ids
+from .grouping import group_ids, label_rows
 from .layout import VECTOR_BYTES, Layout, vector_length
 from .program import Operand, Pointer, Program, divide_up, repeated_bits
 from .strided import Axis
@@ -41,6 +41,23 @@ def plan_take(program: Program, primitive: Take, x: Operand, indices: Operand) -
     before, after = x.layout.strides[: primitive.axis], x.layout.strides[primitive.axis + 1 :]
     x_strides = (*before, *[0] * len(indices.layout.shape), *after)
     _plan(program, primitive, x, indices, x_strides, (*[0] * len(before), *indices.layout.strides, *[0] * len(after)))
+
+
+def plan_broadcast(
+    program: Program,
+    primitive: SegmentBroadcast,
+    values: Operand,
+    ids: Operand | None,
+    offsets: Operand | None,
+    order: Operand | None,
+) -> None:
+    if not program.results[0].layout.size:
+        return
+    if not ids:
+        assert offsets
+        ids = program.temporary(primitive.ids_shape, INT32)
+        label_rows(program, values.layout.shape[primitive.axis], offsets, order, ids)
+    plan_take(program, primitive, values, ids)
 
 
 def plan_gather(program: Program, primitive: Gather, x: Operand, indices: Operand) -> None:

@@ -18,6 +18,7 @@ _PLANNERS: dict[type[primitives.Primitive], Callable[..., Any]] = {
     primitives.SegmentSoftmax: reduce.plan_softmax,
     primitives.GatherReduce: reduce.plan_gather_reduce,
     primitives.Softmax: softmax.plan,
+    primitives.SegmentBroadcast: lookup.plan_broadcast,
     primitives.Take: lookup.plan_take,
     primitives.Gather: lookup.plan_gather,
     primitives.Scatter: scatter.plan,
@@ -27,8 +28,10 @@ _PLANNERS: dict[type[primitives.Primitive], Callable[..., Any]] = {
 _ALWAYS_PLANNED = primitives.Grouped, primitives.SegmentCount, primitives.Lookup, primitives.Scatter
 
 
-def plan(device: Device, primitive: primitives.Primitive, layouts: Sequence[Layout | None]) -> Program:
-    program = Program(device, primitive, layouts)
+def plan(
+    device: Device, primitive: primitives.Primitive, layouts: Sequence[Layout | None], quiet: bool = False
+) -> Program:
+    program = Program(device, primitive, layouts, quiet)
     if isinstance(primitive, _ALWAYS_PLANNED) or any(result.layout.size for result in program.results):
         _PLANNERS[type(primitive)](program, primitive, *program.inputs)
     return program

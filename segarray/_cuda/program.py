@@ -62,9 +62,13 @@ def _variant(name: str, threads: int, *defines: tuple[str, DType | str | int]) -
 class Program:
     """The call's buffers are its inputs, then its results, then its scratch."""
 
-    def __init__(self, device: Device, primitive: Primitive, layouts: Sequence[Layout | None]) -> None:
+    def __init__(
+        self, device: Device, primitive: Primitive, layouts: Sequence[Layout | None], quiet: bool = False
+    ) -> None:
         self.device = device
         self.primitive = primitive
+        #: Faults show only as NaN.
+        self.quiet = quiet
         self.inputs = [layout and Operand(Pointer(slot), layout) for slot, layout in enumerate(layouts)]
         inputs = len(layouts)
         self.results = [Operand(Pointer(inputs + i), Layout.dense(*spec)) for i, spec in enumerate(primitive.results)]
@@ -96,10 +100,12 @@ class Program:
     def kernel(self, name: str, threads: int, shared: int = 0, **defines: DType | str | int) -> Kernel:
         return self.device.kernel(_variant(name, threads, *defines.items()), threads, shared)
 
-    def fault(self, error: type[Exception], template: str, bound: int = 0, unsigned: bool = False) -> tuple[int, int]:
+    def fault(
+        self, error: type[Exception], template: str, bound: int = 0, unsigned: bool = False
+    ) -> tuple[Argument, int]:
         """The two fields of a `Fault`."""
         site = _faults.site(error, template, self.primitive.function, bound, unsigned)
-        return self.device.faults.address, site
+        return self.scratch(16) if self.quiet else self.device.faults.address, site
 
     def launch(self, kernel: Kernel, blocks: int, *arguments: Argument, cooperative: bool = False) -> None:
         # The first word will point at the rest, which is the driver's form for a list of one argument.

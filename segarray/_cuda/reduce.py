@@ -36,7 +36,7 @@ def _reduce(
         reduce_by_ids(program, rows, ids, repeatable)
     else:
         assert offsets
-        tiles.reduce(program, rows, tiles.Grouping(offsets.pointer, order and order.pointer, None, partial))
+        tiles.reduce(program, rows, tiles.Grouping(*grouping.pointers(program, offsets, order), None, partial))
 
 
 def plan_reduce(program: Program, primitive: SegmentReduce, data: Operand, *others: Operand | None) -> None:

@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._cuda.device import Device
 from .._cuda.layout import Layout
 from .._cuda.program import Program
-from .._primitives import Primitive
+from .._operations import Operation
 from .._types import FLOAT64, INT64, UINT64, Defaults, DType, Shape, Spec, supported
 
 #: In place of a CUDA device's index.
@@ -19,8 +19,6 @@ HOST = -1
 
 NUMPY_DEFAULTS = Defaults(INT64, UINT64, FLOAT64)
 
-#: `(defaults, *specs of the arrays, *options) -> primitive`. It is pure, so its result is cached.
-Planner = Callable[..., Primitive]
 #: `(inputs, the array to write into or None) -> results`.
 Runner = Callable[[Sequence[Any], Any], Sequence[Any]]
 
@@ -48,12 +46,15 @@ def device_name(device: int) -> str:
     return "cpu" if device == HOST else f"cuda:{device}"
 
 
+def check_devices(device: int, devices: Sequence[int], values: int) -> None:
+    """All but the first few arrays of a call, its `values`, may also be on the host."""
+    for position, other in enumerate(devices):
+        if other != device and (other != HOST or position < values):
+            raise ValueError(f"the arrays are on different devices: {device_name(device)} and {device_name(other)}")
+
+
 def no_kernels(device: object) -> TypeError:
     return TypeError(f"segarray has no kernels for device {device}; move the array to the CPU or a CUDA GPU")
-
-
-def needs_gradients(remedy: str) -> TypeError:
-    return TypeError(f"segarray cannot yet be differentiated or traced, and an input needs gradients; {remedy}")
 
 
 def _float_bits(number: float) -> int:
@@ -90,12 +91,37 @@ class Library(ABC):
         """That of `left * right`."""
         return left.joined(right, supported(np.multiply(left.sample(), right.sample()).dtype))
 
-    def is_compiling(self) -> bool:
-        """Whether the library's compiler is reading this very Python code."""
+    def transforms(self, x: Any) -> bool:
+        """Whether a call on `x` must go through `transform`, as `x` is lazy, traced, batched or differentiated."""
         return False
 
-    def uncompiled(self, function: Callable[..., Any]) -> Any:
-        return function
+    def transform(
+        self, operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any, values: int
+    ) -> Sequence[Any]:
+        """`dispatch.apply`, for a call with at least one such array of this library."""
+        raise NotImplementedError
+
+    def spec(self, x: Any) -> Spec:
+        """That of such an array."""
+        return Spec(tuple(x.shape), supported(x.dtype))
+
+    def has_values(self, x: Any) -> bool:
+        """Whether Python may read the values of `x`."""
+        return True
+
+    def needs_gradients(self, x: Any) -> bool:
+        return False
+
+    def is_symbol(self, size: Any) -> bool:
+        """Whether this is a compiler's stand-in for an integer."""
+        return False
+
+    def register(self, container: type) -> None:  # noqa: B027
+        """Lets a `Container` pass through the library's transformations."""
+
+    def unique(self, x: Any) -> tuple[Any, Any]:
+        """The sorted distinct values of `x`, and the place among them of each of its cells. Not for host arrays."""
+        raise NotImplementedError
 
     def wants_repeatable(self) -> bool:
         """Whether the user has asked this library for the same bits on every run."""
@@ -165,10 +191,6 @@ class GpuLibrary(Library):
 
     @abstractmethod
     def largest(self, x: Any) -> int: ...
-
-    @abstractmethod
-    def unique(self, x: Any) -> tuple[Any, Any]:
-        """The sorted distinct values of `x`, and the place among them of each of its cells."""
 
     @abstractmethod
     def runner(self, program: Program) -> Runner: ...

@@ -12,8 +12,9 @@ import numpy as np
 from .. import _faults
 from .._cuda.layout import Layout
 from .._cuda.program import Program
+from .._operations import Operation
 from .._types import Defaults, Spec, supported
-from .base import HOST, NUMBERS, GpuLibrary, Library, Planner, Runner
+from .base import HOST, NUMBERS, GpuLibrary, Library, Runner
 from .host import View, check_view
 from .inspection import describe
 from .outputs import check_out
@@ -31,11 +32,11 @@ def _prepare(
     engine: GpuLibrary,
     device: int,
     defaults: Defaults,
-    planner: Planner,
+    operation: Operation,
     options: tuple[Hashable, ...],
     *layouts: Layout | None,
 ) -> tuple[Program, Runner]:
-    primitive = planner(defaults, *[layout and layout.spec for layout in layouts], *options)
+    primitive = operation(defaults, *[layout and layout.spec for layout in layouts], *options)
     from .._cuda.plans import plan
 
     program = plan(engine.open_device(device), primitive, layouts)
@@ -93,7 +94,7 @@ def _writing_into(engine: GpuLibrary, program: Program, run: Runner, layout: Lay
 def apply(
     owner: Library,
     device: int,
-    planner: Planner,
+    operation: Operation,
     options: tuple[Hashable, ...],
     arrays: Sequence[Any],
     out: Any,
@@ -103,9 +104,9 @@ def apply(
     is_native = all(each in NUMBERS for each in signatures if isinstance(each, type))
     if not is_native:
         # Refuse bad arguments before anything is copied.
-        planner(defaults, *[x if x is None else describe(x) for x in arrays], *options)
+        operation(defaults, *[x if x is None else describe(x) for x in arrays], *options)
     inputs = [_adopt(engine, x, device) for x in arrays]
-    program, run = _prepare(engine, device, defaults, planner, options, *[_layout(engine, x) for x in inputs])
+    program, run = _prepare(engine, device, defaults, operation, options, *[_layout(engine, x) for x in inputs])
     target = _adopt(engine, out, device)
     if out is not None:
         if owner is engine and target is not out:
@@ -113,7 +114,7 @@ def apply(
         run = _writing_into(engine, program, run, engine.layout(target))
     if is_native and all(map(is_, arrays, inputs)):
         with _shortcuts_lock:
-            shortcuts[planner, options, *signatures] = run
+            shortcuts[operation, options, *signatures] = run
             if len(shortcuts) > _MOST_PLANS:
                 shortcuts.popitem(last=False)
     results = run(inputs, target)
@@ -134,20 +135,20 @@ def host_engine() -> tuple[GpuLibrary, int]:
 
 def apply_to_host_arrays(
     defaults: Defaults,
-    planner: Planner,
+    operation: Operation,
     options: tuple[Hashable, ...],
     views: Sequence[Any],
     out: View | None,
 ) -> Sequence[View]:
     # Refuse bad arguments before anything is copied.
     specs = [None if view is None else Spec(view.shape, supported(view.dtype)) for view in views]
-    primitive = planner(defaults, *specs, *options)
+    primitive = operation(defaults, *specs, *options)
     if out is not None:
         check_view(out, primitive.results[0])
     engine, device = host_engine()
     inputs = [view if view is None else _upload(engine, view, device) for view in views]
     layouts = [x if x is None else engine.layout(x) for x in inputs]
-    _, run = _prepare(engine, device, defaults, planner, options, *layouts)
+    _, run = _prepare(engine, device, defaults, operation, options, *layouts)
     held = _upload(engine, out, device) if out is not None and primitive.reads_result else None
     results = [engine.to_numpy(result) for result in run(inputs, held)]
     _faults.raise_pending()

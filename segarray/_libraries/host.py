@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._operations import Operation
 from .._primitives import Primitive
 from .._types import Defaults, DType, Shape, Spec, supported
-from .base import Planner
 from .outputs import check_out
 
 View = NDArray[Any]
@@ -22,12 +22,12 @@ _LEAST_ALIGNED_BYTES = 1 << 18
 @lru_cache(maxsize=1024)
 def _prepare(
     defaults: Defaults,
-    planner: Planner,
+    operation: Operation,
     options: tuple[Hashable, ...],
     *described: tuple[Shape, DType] | None,
 ) -> tuple[Primitive, Callable[..., None]]:
     specs = [each and Spec(each[0], supported(each[1])) for each in described]
-    primitive = planner(defaults, *specs, *options)
+    primitive = operation(defaults, *specs, *options)
     from .. import _cpu  # Numba takes a second to load, so bad arguments are refused first.
 
     return primitive, _cpu.plan(primitive, *specs)
@@ -59,13 +59,13 @@ def _is_same(x: View, y: View) -> bool:
 
 def apply(
     defaults: Defaults,
-    planner: Planner,
+    operation: Operation,
     options: tuple[Hashable, ...],
     views: Sequence[Any],
     out: View | None,
 ) -> Sequence[View]:
     described = [None if view is None else (view.shape, view.dtype) for view in views]
-    primitive, kernel = _prepare(defaults, planner, options, *described)
+    primitive, kernel = _prepare(defaults, operation, options, *described)
     if out is not None:
         check_view(out, primitive.results[0])
         others = views[1:] if primitive.in_place and _is_same(views[0], out) else views

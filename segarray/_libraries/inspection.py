@@ -13,6 +13,8 @@ def describe(x: Any) -> Spec:
     if type(x) in NUMBERS:
         return Spec((), NUMBERS[type(x)])
     library = library_of(x)
+    if library.transforms(x):
+        return library.spec(x)
     if library.device(x) == HOST:
         view = library.to_numpy(x)
         return Spec(view.shape, supported(view.dtype))
@@ -20,8 +22,19 @@ def describe(x: Any) -> Spec:
     return engine.layout(x if library is engine else engine.adopt(x)).spec
 
 
+def _is_transformed(x: Any, refusal: str) -> bool:
+    library = library_of(x)
+    if not library.has_values(x):
+        raise ValueError(
+            f"the values of a {library.name} array that is lazy, traced or batched are unknown, so {refusal}"
+        )
+    return library.transforms(x)
+
+
 def largest(x: Any) -> int:
     """The largest of some integers. This waits for the GPU."""
+    if _is_transformed(x, "num_segments must be given"):
+        return int(x.max())
     library = library_of(x)
     if library.device(x) == HOST:
         return int(library.to_numpy(x).max())
@@ -32,6 +45,8 @@ def largest(x: Any) -> int:
 def unique(x: Any) -> tuple[Any, Any]:
     """The sorted distinct values of `x`, and each cell's place among them. This waits for the GPU."""
     library = library_of(x)
+    if _is_transformed(x, "the distinct keys cannot be found; use Segments.from_ids with num_segments"):
+        return library.unique(x)
     if library.device(x) == HOST:
         view = library.to_numpy(x)
         values, places = np.unique(view.astype(supported(view.dtype), copy=False), return_inverse=True)
@@ -44,11 +59,13 @@ def unique(x: Any) -> tuple[Any, Any]:
 
 def read_integer(x: Any, index: int) -> int:
     """`x[index]`. This waits for the GPU."""
+    if _is_transformed(x, "the number of rows is too; use ids, or Segments.from_ids"):
+        return int(x[index])
     value = host_value(x, index)
     return int(library_of(x).engine().adopt(x)[index] if value is None else value)
 
 
 def host_value(x: Any, index: int | tuple[()] = ()) -> Any:
-    """`x[index]` as a Python number, or None if reading it would wait for the GPU."""
+    """`x[index]` as a Python number, or None if `x` is on a GPU or is being transformed."""
     library = library_of(x)
-    return library.to_numpy(x)[index].item() if library.device(x) == HOST else None
+    return library.to_numpy(x)[index].item() if not library.transforms(x) and library.device(x) == HOST else None

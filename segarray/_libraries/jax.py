@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._cuda.layout import Layout, dense_strides
 from .._cuda.program import Program
 from .._types import FLOAT32, INT32, UINT8, UINT32, Defaults, DType, Shape, Spec, supported
-from .base import HOST, NUMPY_DEFAULTS, GpuLibrary, Runner, Term, needs_gradients, no_kernels
+from .base import HOST, NUMPY_DEFAULTS, GpuLibrary, Runner, Term, no_kernels
 
 _NARROW_DEFAULTS = Defaults(INT32, UINT32, FLOAT32)
 
@@ -27,7 +27,7 @@ class Jax(GpuLibrary):
 
     def device(self, x: Any) -> int:
         if isinstance(x, jax.core.Tracer):
-            raise needs_gradients("call segarray outside jax.jit, jax.grad and jax.vmap")
+            raise TypeError("segarray cannot yet be traced by JAX")
         device, *others = x.devices()
         if device.platform == "cpu":
             return HOST

@@ -8,10 +8,10 @@ by_type: dict[type, Library] = {}
 
 
 def library_of(x: Any) -> Library:
-    return by_type.get(type(x)) or by_type.setdefault(type(x), _find(type(x)))
+    return by_type.get(type(x)) or by_type.setdefault(type(x), library_of_type(type(x)))
 
 
-def _find(kind: type) -> Library:
+def library_of_type(kind: type) -> Library:
     name = f"{kind.__module__}.{kind.__qualname__}"
     modules = [base.__module__.split(".") for base in kind.__mro__]
     packages = {parts[0] for parts in modules}

@@ -3,16 +3,16 @@
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
-from .._libraries import Library, Term, apply, library_of
-from .._primitives import Affine
-from .._types import FLOAT64, FLOATS, INT64, Defaults, DType, Spec, at_least_float32
-from .arguments import as_number, check_real, describe_named
+from .. import _operations as operations
+from .._libraries import Library, Term, apply, library_of, traceable
+from .._operations.checks import check_real
+from .._types import FLOAT64, FLOATS, INT64, Defaults, DType
+from .arguments import as_number, describe_named
 
 _NUMBER_TERMS = {int: Term(INT64, True, True), float: Term(FLOAT64, True, True)}
 
 
+@traceable()
 def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
     """`a * x + b`, in one pass over memory.
 
@@ -41,7 +41,7 @@ def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
     library = library_of(x)
     terms = _term(library, x, "x"), _term(library, a, "a"), _term(library, b, "b")
     product, result = _dtypes(library, library.defaults(x), *terms)
-    return apply(_plan, (product, result), (x, _operand(a, product), _operand(b, result)), out, 3)[0]
+    return apply(operations.affine, (product, result), (x, _operand(a, product), _operand(b, result)), out, 3)[0]
 
 
 def _term(library: Library, operand: Any, name: str) -> Term:
@@ -66,11 +66,3 @@ def _operand(operand: Any, dtype: DType) -> Any:
     if not isinstance(operand, int):
         return operand
     return float(operand) if dtype in FLOATS else (operand + 2**63) % 2**64 - 2**63
-
-
-def _plan(defaults: Defaults, x: Spec, a: Spec, b: Spec, product: DType, result: DType) -> Affine:
-    try:
-        shape = np.broadcast_shapes(x.shape, a.shape, b.shape)
-    except ValueError:
-        raise ValueError(f"x, a and b do not broadcast: their shapes are {x.shape}, {a.shape} and {b.shape}") from None
-    return Affine("affine", (Spec(shape, result),), product, at_least_float32(result))

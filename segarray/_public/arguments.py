@@ -1,15 +1,13 @@
-"""Checks that several functions share."""
+"""Reading the arguments that several functions share."""
 
-import cmath
 import operator
-from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from .._libraries import describe, host_value
-from .._types import BOOL, COMPLEX_PARTS, FLOAT64, INT64, INTEGERS, SIZE_LIMIT, DType, Shape, Spec
+from .._libraries import describe, host_value, library_of
+from .._types import FLOAT64, INT64, Spec
 
 _PYTHON_VALUES = list, tuple, range, int, float, NoneType
 
@@ -20,16 +18,9 @@ def integer(value: Any, name: str) -> int:
     return operator.index(value)
 
 
-def within_limit(count: int, what: str) -> int:
-    if count > SIZE_LIMIT:
-        raise ValueError(f"{count} {what} is past the limit of 2^31 - 1 ({SIZE_LIMIT})")
-    return count
-
-
-def normalize_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise np.exceptions.AxisError(axis, rank)
-    return axis % rank
+def size(value: Any, name: str) -> Any:
+    """An integer, or a compiler's symbol for one."""
+    return value if library_of(value).is_symbol(value) else integer(value, name)
 
 
 def choice(value: Any, name: str, *allowed: str | None) -> None:
@@ -50,18 +41,6 @@ def as_indices(indices: Any) -> Any:
     return array if array.size else array.astype(INT64)
 
 
-def check_integers(array: Spec, name: str) -> None:
-    if array.dtype not in INTEGERS:
-        hint = " (a column with missing values reads as floats; fill them with -1)" if array.dtype == FLOAT64 else ""
-        raise TypeError(f"{name} must have an integer dtype, not {array.dtype}{hint}")
-
-
-def check_mask(where: Spec) -> None:
-    # An empty list reads as floats.
-    if where.dtype != BOOL and all(where.shape):
-        raise TypeError(f"where must have dtype bool, not {where.dtype}")
-
-
 def describe_named(operand: Any, name: str) -> Spec:
     if operand is None:
         raise TypeError(f"{name} must be a number or an array, not None")
@@ -76,42 +55,14 @@ def as_number(operand: Any, name: str) -> Any:
     return operand if number is None else number
 
 
-def check_real(function: str, name: str, dtype: DType) -> None:
-    if dtype in COMPLEX_PARTS:
-        raise TypeError(f"{function} does not take complex numbers, but {name} is {dtype}")
-
-
-def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:
-    if len(shape) > len(target) or any(a not in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False)):
-        raise ValueError(f"{name} of shape {shape} does not broadcast to shape {target}")
-
-
-@dataclass(frozen=True)
-class Fill:
-    """A `fill_value` that can key a plan: NaN equals NaN, and -0.0 is not 0."""
-
-    text: str
-    number: complex = field(compare=False)
-
-    @classmethod
-    def of(cls, value: Any) -> "Fill":
-        number = value
-        if getattr(value, "ndim", None) == 0 and (number := host_value(value)) is None:
-            number = value.item()
-        if not isinstance(number, (int, float, complex)):
-            raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
-        return cls(repr(number), number)
-
-    def cast(self, dtype: DType, name: str = "fill_value") -> np.generic:
-        misfit = ValueError(f"{name} {self.text} does not fit the result's dtype, {dtype}")
-        if isinstance(self.number, complex) and dtype not in COMPLEX_PARTS:
-            raise misfit
-        try:
-            with np.errstate(over="raise"):
-                value: np.generic = dtype.type(self.number)
-        except (ArithmeticError, TypeError, ValueError):
-            raise misfit from None
-        overflows = cmath.isinf(value.item()) and not cmath.isinf(self.number)
-        if overflows or ((dtype in INTEGERS or dtype == BOOL) and value.item() != self.number):
-            raise misfit
-        return value
+def constant(value: Any) -> str:
+    """A `fill_value` in the form that operations take."""
+    number = value
+    if getattr(value, "ndim", None) == 0 and (number := host_value(value)) is None:
+        library = library_of(value)
+        if library.needs_gradients(value) or not library.has_values(value):
+            raise TypeError("fill_value must be a number, not an array that needs gradients or is being traced")
+        number = value.item()
+    if not isinstance(number, (int, float, complex)):
+        raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
+    return repr(+number)  # The sign makes a plain number of a bool or an enum.

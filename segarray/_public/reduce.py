@@ -5,12 +5,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._libraries import apply, library_of
-from .._primitives import SegmentCount, SegmentReduce
+from .. import _operations as operations
+from .._libraries import apply, library_of, traceable
 from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
-from .._types import BOOL, COMPLEX_PARTS, FLOAT32, INTEGERS, Defaults, DType, Spec, at_least_float32
-from .arguments import Fill, integer
-from .grouped import Cover, align, unpack
+from .arguments import constant, integer
+from .segments import counts_ids, unpack
 
 _DOCSTRING = """{summary}
 
@@ -90,12 +89,10 @@ class SegmentSpread(Protocol):
     ) -> Any: ...
 
 
-#: The function's name, its reduction, whether it must give the same bits on each run, and the correction.
-Kind = tuple[str, Reduction, bool, float]
-
-
 def _run(
-    kind: Kind,
+    name: str,
+    repeatable: bool,
+    correction: float,
     data: Any,
     segment_ids: Any,
     num_segments: int | None,
@@ -105,20 +102,20 @@ def _run(
     dtype: Any,
     out: Any,
 ) -> Any:
-    ids, offsets, order, cover = unpack(segment_ids, num_segments)
-    options = (
-        kind,
-        cover,
-        axis if type(axis) is int else integer(axis, "axis"),
-        None if fill_value is None else Fill.of(fill_value),
-        None if dtype is None else library_of(data).read_dtype(dtype, data),
-    )
-    return apply(_plan, options, (data, ids, offsets, order, where), out)[0]
+    ids, offsets, order, count, end, partial = unpack(segment_ids, num_segments)
+    if type(axis) is not int:
+        axis = integer(axis, "axis")
+    fill = None if fill_value is None else constant(fill_value)
+    if dtype is not None:
+        dtype = library_of(data).read_dtype(dtype, data)
+    options = count, end, partial, axis, name, repeatable, correction, fill, dtype
+    return apply(operations.segment_reduce, options, (data, ids, offsets, order, where), out)[0]
 
 
-def _name(function: Any, name: str, docs: dict[str, str]) -> None:
+def _publish(function: Any, name: str, docs: dict[str, str]) -> Any:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = _DOCSTRING.format(**{"name": name, "order": _REPEATABLE, "more": ""} | docs)
+    return traceable(counts_ids)(function)
 
 
 def _define(reduction: Reduction, repeatable: bool = True, **docs: str) -> SegmentReduction:
@@ -135,11 +132,11 @@ def _define(reduction: Reduction, repeatable: bool = True, **docs: str) -> Segme
         dtype: Any = None,
         out: Any = None,
     ) -> Any:
-        kind = name, reduction, repeatable or library_of(data).wants_repeatable(), 0
-        return _run(kind, data, segment_ids, num_segments, axis, where, fill_value, dtype, out)
+        in_order = repeatable or library_of(data).wants_repeatable()
+        return _run(name, in_order, 0.0, data, segment_ids, num_segments, axis, where, fill_value, dtype, out)
 
-    _name(reduce, name, docs)
-    return reduce
+    published: SegmentReduction = _publish(reduce, name, docs)
+    return published
 
 
 def _define_both(reduction: Reduction, **docs: str) -> tuple[SegmentReduction, SegmentReduction]:
@@ -165,12 +162,11 @@ def _define_spread(reduction: Reduction, summary: str) -> SegmentSpread:
             raise TypeError(f"correction must be a real number, not {correction!r}")
         if not 0 <= float(correction) < np.inf:
             raise ValueError(f"correction must be finite and not negative, but is {correction}")
-        kind = name, reduction, True, float(correction)
-        return _run(kind, data, segment_ids, num_segments, axis, where, fill_value, dtype, out)
+        return _run(name, True, float(correction), data, segment_ids, num_segments, axis, where, fill_value, dtype, out)
 
     docs = {"summary": summary, "empty": "0", "dtype": _FLOAT_DTYPE, "example": "array([1., 0., 0.])"}
-    _name(reduce, name, docs | {"more": _CORRECTION})
-    return reduce
+    published: SegmentSpread = _publish(reduce, name, docs | {"more": _CORRECTION})
+    return published
 
 
 _FLOAT_DTYPE = "that of `data`; for integers and bools, the library's default float"
@@ -231,6 +227,7 @@ segment_argmax = _define(
 )
 
 
+@traceable(counts_ids)
 def segment_count(segment_ids: Any, num_segments: int | None = None, *, where: Any = None) -> Any:
     """The number of rows in each segment.
 
@@ -254,73 +251,6 @@ def segment_count(segment_ids: Any, num_segments: int | None = None, *, where: A
     >>> sa.segment_count([0, 2, 0])
     array([2, 0, 1])
     """
-    ids, offsets, order, cover = unpack(segment_ids, num_segments)
-    if ids is None and where is None:
-        return segment_ids.lengths
-    return apply(_plan_count, (cover, ids is None), (offsets if ids is None else ids, order, where))[0]
-
-
-def _plan_count(
-    defaults: Defaults, source: Spec, order: Spec | None, where: Spec | None, cover: Cover, grouped: bool
-) -> SegmentCount:
-    shape = (where or source).shape
-    ids_shape = cover[1] if grouped else source.shape
-    if len(shape) != 1 if ids_shape is None else shape != ids_shape:
-        raise ValueError(f"where must have the shape of the ids, {ids_shape or '(rows,)'}, not {shape}")
-    rows = align("segment_count", shape, None if grouped else source, where, cover, 0)
-    result = Spec((rows.num_segments,), defaults.integer)
-    return SegmentCount("segment_count", (result,), rows.num_segments, grouped, rows.partial)
-
-
-def _plan(
-    defaults: Defaults,
-    data: Spec,
-    ids: Spec | None,
-    offsets: Spec | None,
-    order: Spec | None,
-    where: Spec | None,
-    kind: Kind,
-    cover: Cover,
-    axis: int,
-    fill: Fill | None,
-    dtype: DType | None,
-) -> SegmentReduce:
-    name, reduction, repeatable, correction = kind
-    rows = align(name, data.shape, ids, where, cover, axis)
-    result = reduction.result_dtype(data.dtype, defaults) if dtype is None else dtype
-    if reduction.locates and (result.kind != "i" or np.iinfo(result).max < rows.fields[1] - 1):
-        raise TypeError(f"{name} needs a signed integer dtype that holds each row's position, not {result}")
-    operand = operand_dtype(name, reduction, data.dtype, result)
-    return SegmentReduce(
-        name,
-        (Spec(rows.reduced, result),),
-        *rows.fields,
-        reduction.accumulator(operand, result),
-        reduction,
-        operand,
-        empty_value(reduction, fill, result),
-        repeatable,
-        correction,
-    )
-
-
-def empty_value(reduction: Reduction, fill: Fill | None, result: DType) -> np.generic:
-    value: np.generic = result.type(reduction.empty(result)) if fill is None else fill.cast(result)
-    return value
-
-
-def operand_dtype(name: str, reduction: Reduction, data: DType, result: DType) -> DType:
-    if not reduction.linear and (data in COMPLEX_PARTS or result in COMPLEX_PARTS):
-        raise TypeError(f"{name} does not take complex numbers; only sums and means do")
-    if data in COMPLEX_PARTS:
-        if result not in COMPLEX_PARTS:
-            raise TypeError(f"{name}: dtype {result} would drop the imaginary part of {data} data")
-        return data
-    if (result in INTEGERS or result == BOOL) and not reduction.locates:
-        if reduction.fractional:
-            raise TypeError(f"{name} needs a floating dtype, not {result}")
-        # As in NumPy, each value is cast before it is reduced.
-        return data if np.can_cast(data, result) else result
-    if result in COMPLEX_PARTS:
-        return np.dtype(np.complex64 if at_least_float32(data) == FLOAT32 else np.complex128)
-    return data
+    ids, offsets, order, *cover = unpack(segment_ids, num_segments)
+    arrays = (offsets, None if where is None else order, where) if ids is None else (ids, None, where)
+    return apply(operations.segment_count, (ids is None, *cover), arrays)[0]

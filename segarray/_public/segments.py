@@ -1,22 +1,21 @@
 """`Segments`: a grouping of rows, made once and used many times."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from .._faults import raise_pending
-from .._libraries import apply, describe, host_value, largest, read_integer, unique
-from .._primitives import GroupIds, GroupRuns, SegmentCount, SegmentIds
-from .._types import INT32, Defaults, Shape, Spec
-from .arguments import as_indices, check_integers, choice, integer, within_limit
+from .. import _operations as operations
+from .._libraries import Container, apply, describe, host_value, largest, traceable, unique
+from .._operations.alignment import count_rows
+from .arguments import as_indices, choice, size
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Segments:
+class Segments(Container):
     """A grouping of rows into segments, accepted wherever `segment_ids` is.
 
     Making one pays once for checking and sorting, which a call with plain ids repeats. It holds its own
     copy of the grouping, on the device of the array that it was made from. Use the `from_*` constructors.
+    It passes through `torch.func`, `torch.compile`, `torch.export` and JAX's transformations as its arrays do.
 
     Examples
     --------
@@ -26,21 +25,21 @@ class Segments:
     array([3., 0., 4.])
     """
 
-    #: The number of segments, empty ones included.
-    num_segments: int
+    _partial: bool
     _offsets: Any
+    #: Of the shape of the ids, for a grouping made from ids.
     _order: Any = None
-    #: The shape of the ids, for a grouping made from ids.
-    _shape: Shape | None = None
-    #: The last offset, where the host knows it.
-    _end: int | None = None
-    _partial: bool = True
     #: The key of each segment, in rising order, for a grouping made from keys. Otherwise None.
     keys: Any = None
+    #: The last offset, where the host knows it.
+    _end: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.num_segments, int):
+        if not isinstance(self._partial, bool):
             raise TypeError("make Segments with Segments.from_ids, from_offsets, from_lengths or from_keys")
+
+    def _flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...], int | None]:
+        return (self._partial,), (self._offsets, self._order, self.keys), self._end
 
     @classmethod
     def from_ids(
@@ -57,11 +56,7 @@ class Segments:
         mode : {"skip", "raise"}
             An id below 0 or at or past `num_segments` drops its row, or is an IndexError.
         """
-        choice(mode, "mode", "skip", "raise")
-        ids = as_indices(ids)
-        count = count_segments(ids, num_segments)
-        offsets, order = apply(_plan_ids, (count, mode == "raise"), (ids,))
-        return cls(count, offsets, order, _shape=describe(ids).shape)
+        return cls(True, *_group_ids(ids, num_segments, mode))
 
     @classmethod
     def from_offsets(cls, offsets: Any, *, partial: bool = False) -> "Segments":
@@ -105,77 +100,70 @@ class Segments:
         >>> segments.keys.tolist(), sa.segment_sum([1, 2, 4], segments).tolist()
         ([-5, 1000000000000], [2, 5])
         """
-        keys = as_indices(keys)
-        count_rows(describe(keys), "keys")
-        distinct, ids = unique(keys)
+        distinct, ids = _distinct(keys)
         return replace(cls.from_ids(ids, distinct.shape[0]), keys=distinct)
 
     @classmethod
     def _from_runs(cls, runs: Any, from_lengths: bool, partial: bool) -> "Segments":
-        (offsets,) = apply(_plan_runs, (from_lengths, partial), (as_indices(runs),))
-        count = offsets.shape[0] - 2
-        return cls(count, offsets, _end=host_value(offsets, count), _partial=partial)
+        offsets, end = _group_runs(runs, from_lengths, partial)
+        return cls(partial, offsets, _end=end)
+
+    @property
+    def num_segments(self) -> int:
+        """The number of segments, empty ones included."""
+        count: int = self._offsets.shape[-1] - 2
+        return count
 
     @property
     def lengths(self) -> Any:
         """The number of rows in each segment."""
-        return apply(_plan_lengths, (), (self._offsets, None, None))[0]
+        return _lengths(self._offsets)
 
     def __repr__(self) -> str:
         return f"Segments(num_segments={self.num_segments})"
 
 
-def count_segments(ids: Any, num_segments: int | None) -> int:
-    """The checked number of segments of `ids`, which may be `Segments`."""
-    if num_segments is not None:
-        num_segments = integer(num_segments, "num_segments")
-        if num_segments < 0:
-            raise ValueError(f"num_segments must not be negative, but is {num_segments}")
-    if isinstance(ids, Segments):
-        if num_segments not in (None, ids.num_segments):
-            raise ValueError(f"num_segments is {num_segments}, but the Segments have {ids.num_segments}")
-        return ids.num_segments
+def counts_ids(segment_ids: Any = None, num_segments: Any = None, **others: Any) -> bool:
+    """Whether a call must read its ids to learn the number of segments."""
+    return num_segments is None and segment_ids is not None and not isinstance(segment_ids, Segments)
+
+
+def unpack(segment_ids: Any, num_segments: Any) -> tuple[Any, Any, Any, int | None, int | None, bool]:
+    """The `ids`, `offsets`, `order`, `num_segments`, `end` and `partial` of an operation."""
+    if num_segments is not None and type(num_segments) is not int:
+        num_segments = size(num_segments, "num_segments")
+    if isinstance(segment_ids, Segments):
+        return None, segment_ids._offsets, segment_ids._order, num_segments, segment_ids._end, segment_ids._partial
+    ids = as_indices(segment_ids)
     if num_segments is None:
         num_segments = max(largest(ids) + 1, 0) if count_rows(describe(ids)) else 0
-    return within_limit(num_segments, "segments")
+    return ids, None, None, num_segments, None, True
 
 
-def ids_of(segments: Segments) -> Any:
-    """The segment of each row, or -1. For offsets on a GPU, this waits to learn the number of rows."""
-    shape = segments._shape
-    if shape is None:
-        end = read_integer(segments._offsets, segments.num_segments)
-        # Invalid offsets hold anything, and their error is ready now.
-        raise_pending()
-        shape = (max(end, 0),)
-    return apply(_plan_row_ids, (shape,), (segments._offsets, segments._order))[0]
+@traceable(counts_ids)
+def _group_ids(segment_ids: Any, num_segments: int | None, mode: str) -> tuple[Any, ...]:
+    choice(mode, "mode", "skip", "raise")
+    if isinstance(segment_ids, Segments):
+        raise TypeError("these are Segments already")
+    Segments._register()
+    ids, _, _, count, _, _ = unpack(segment_ids, num_segments)
+    return tuple(apply(operations.group_ids, (count, mode == "raise"), (ids,)))
 
 
-def count_rows(ids: Spec, name: str = "segment ids") -> int:
-    check_integers(ids, name)
-    return within_limit(math.prod(ids.shape), "rows")
+@traceable()
+def _group_runs(runs: Any, from_lengths: bool, partial: bool) -> tuple[Any, int | None]:
+    Segments._register()
+    (offsets,) = apply(operations.group_runs, (from_lengths, partial), (as_indices(runs),))
+    return offsets, host_value(offsets, offsets.shape[0] - 2)
 
 
-def _plan_ids(defaults: Defaults, ids: Spec, num_segments: int, strict: bool) -> GroupIds:
-    results = Spec((num_segments + 2,), INT32), Spec((count_rows(ids),), INT32)
-    return GroupIds("Segments.from_ids", results, num_segments, strict)
+@traceable(lambda keys: True)
+def _distinct(keys: Any) -> tuple[Any, Any]:
+    keys = as_indices(keys)
+    count_rows(describe(keys), "keys")
+    return unique(keys)
 
 
-def _plan_runs(defaults: Defaults, runs: Spec, from_lengths: bool, partial: bool) -> GroupRuns:
-    name = "lengths" if from_lengths else "offsets"
-    check_integers(runs, name)
-    if len(runs.shape) != 1:
-        raise ValueError(f"{name} must have rank 1, not shape {runs.shape}")
-    count = within_limit(runs.shape[0] - (not from_lengths), "segments")
-    if count < 0:
-        raise ValueError("offsets need num_segments + 1 entries, but there are none")
-    return GroupRuns(f"Segments.from_{name}", (Spec((count + 2,), INT32),), count, from_lengths, partial)
-
-
-def _plan_row_ids(defaults: Defaults, offsets: Spec, order: Spec | None, shape: Shape) -> SegmentIds:
-    return SegmentIds("segment_broadcast", (Spec(shape, INT32),), offsets.shape[0] - 2)
-
-
-def _plan_lengths(defaults: Defaults, offsets: Spec, order: None, where: None) -> SegmentCount:
-    count = offsets.shape[0] - 2
-    return SegmentCount("Segments.lengths", (Spec((count,), defaults.integer),), count, grouped=True)
+@traceable()
+def _lengths(offsets: Any) -> Any:
+    return apply(operations.segment_count, (True, None, None, True), (offsets, None, None))[0]

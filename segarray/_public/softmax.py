@@ -2,15 +2,11 @@
 
 from typing import Any, Protocol
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
-from .._libraries import apply, describe, library_of
-from .._primitives import Softmax
-from .._reductions import LOGSUMEXP, float_dtype, logarithm_dtype
-from .._types import FLOATS, Defaults, DType, Spec
-from .arguments import as_number, check_broadcasts, check_mask, check_real, integer
-
-Axis = int | tuple[int, ...] | None
+from .. import _operations as operations
+from .._libraries import apply, describe, library_of, traceable
+from .._operations.checks import check_real
+from .._types import Axis
+from .arguments import as_number, integer
 
 _PARAMETERS = """x : array
     In any layout, and of any width. 16-bit floats are computed in float32.
@@ -59,26 +55,24 @@ class Normalization(Protocol):
     ) -> Any: ...
 
 
-def _run(kind: tuple[str, str, bool, bool], x: Any, axis: Axis, scale: Any, where: Any, dtype: Any, out: Any) -> Any:
+def _run(name: str, keepdims: bool, x: Any, axis: Axis, scale: Any, where: Any, dtype: Any, out: Any) -> Any:
     if type(axis) is not int and axis is not None:
         axis = tuple(integer(each, "axis") for each in (axis if isinstance(axis, (tuple, list)) else [axis]))
     if type(scale) is not float and isinstance(scale := as_number(scale, "scale"), (int, complex)):
-        check_real(kind[0], "scale", describe(scale).dtype)
+        check_real(name, "scale", describe(scale).dtype)
         scale = float(scale.real)
     if type(scale) is float and scale == 1:
         scale = None
     if dtype is not None:
         dtype = library_of(x).read_dtype(dtype, x)
-    return apply(_plan, (kind, axis, dtype), (x, scale, where), out, 2)[0]
+    return apply(operations.softmax, (axis, name, keepdims, dtype), (x, scale, where), out, 2)[0]
 
 
-def _define(name: str, form: str, negates: bool, summary: str, masked: str, example: str) -> Normalization:
-    kind = name, form, negates, False
-
+def _define(name: str, summary: str, masked: str, example: str) -> Normalization:
     def normalize(
         x: Any, axis: Axis = -1, *, scale: Any = 1.0, where: Any = None, dtype: Any = None, out: Any = None
     ) -> Any:
-        return _run(kind, x, axis, scale, where, dtype, out)
+        return _run(name, False, x, axis, scale, where, dtype, out)
 
     normalize.__name__ = normalize.__qualname__ = name
     normalize.__doc__ = _DOCSTRING.format(
@@ -88,35 +82,30 @@ def _define(name: str, form: str, negates: bool, summary: str, masked: str, exam
         parameters=_PARAMETERS.format(masked=f", and get {masked}", widens=""),
         example=example,
     )
-    return normalize
+    return traceable()(normalize)
 
 
 softmax = _define(
     "softmax",
-    "softmax",
-    False,
     "`exp(x)` over its sum along each row.",
     "0",
     "array([[0.269, 0.731],\n       [0.5  , 0.5  ]])",
 )
 softmin = _define(
     "softmin",
-    "softmax",
-    True,
     "The softmax of `-x`.",
     "0",
     "array([[0.731, 0.269],\n       [0.5  , 0.5  ]])",
 )
 log_softmax = _define(
     "log_softmax",
-    "log_softmax",
-    False,
     "The logarithm of the softmax, without its underflow.",
     "-inf",
     "array([[-1.313, -0.313],\n       [-0.693, -0.693]])",
 )
 
 
+@traceable()
 def logsumexp(
     x: Any,
     axis: Axis = -1,
@@ -127,7 +116,7 @@ def logsumexp(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    return _run(("logsumexp", "logsumexp", False, bool(keepdims)), x, axis, scale, where, dtype, out)
+    return _run("logsumexp", bool(keepdims), x, axis, scale, where, dtype, out)
 
 
 logsumexp.__doc__ = _DOCSTRING.format(
@@ -138,34 +127,3 @@ logsumexp.__doc__ = _DOCSTRING.format(
     + "\nkeepdims : bool\n    Keep the rows' axes, with size 1.",
     example="array([1.313, 2.693])",
 )
-
-
-def _plan(
-    defaults: Defaults,
-    x: Spec,
-    scale: Spec | None,
-    where: Spec | None,
-    kind: tuple[str, str, bool, bool],
-    axis: Axis,
-    dtype: DType | None,
-) -> Softmax:
-    name, form, negates, keepdims = kind
-    check_real(name, "x", x.dtype)
-    if scale is not None:
-        check_real(name, "scale", scale.dtype)
-        check_broadcasts("scale", scale.shape, x.shape)
-    if where is not None:
-        check_mask(where)
-        check_broadcasts("where", where.shape, x.shape)
-    rank = len(x.shape)
-    axes = tuple(range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank)))
-
-    shape, result = x.shape, float_dtype(x.dtype, defaults)
-    if form == "logsumexp":
-        shape = tuple(1 if at in axes else size for at, size in enumerate(shape) if keepdims or at not in axes)
-        result = logarithm_dtype(x.dtype, defaults)
-    if dtype is not None:
-        if dtype not in FLOATS:
-            raise TypeError(f"{name} needs a floating dtype, not {dtype}")
-        result = dtype
-    return Softmax(name, (Spec(shape, result),), form, axes, negates, LOGSUMEXP.accumulator(x.dtype, result))

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from .._libraries import apply, describe
-from .._primitives import SegmentSoftmax, Take
-from .._reductions import LOGSUMEXP, float_dtype
-from .._types import Defaults, Spec
-from .arguments import Fill, as_indices, check_real, integer, normalize_axis
-from .grouped import Cover, align, unpack
-from .index import plan_take
-from .segments import Segments, count_rows, ids_of
+from .. import _operations as operations
+from .._faults import raise_pending
+from .._libraries import apply, read_integer, traceable
+from .arguments import constant, integer
+from .segments import Segments, counts_ids, unpack
 
 _DOCSTRING = """{summary}
 
@@ -43,12 +40,14 @@ Examples
 """
 
 
+@traceable(counts_ids)
 def segment_softmax(
     data: Any, segment_ids: Any, num_segments: int | None = None, *, axis: int = 0, where: Any = None
 ) -> Any:
     return _normalize("softmax", data, segment_ids, num_segments, axis, where)
 
 
+@traceable(counts_ids)
 def segment_log_softmax(
     data: Any, segment_ids: Any, num_segments: int | None = None, *, axis: int = 0, where: Any = None
 ) -> Any:
@@ -70,28 +69,16 @@ segment_log_softmax.__doc__ = _DOCSTRING.format(
 
 
 def _normalize(form: str, data: Any, segment_ids: Any, num_segments: int | None, axis: int, where: Any) -> Any:
-    ids, offsets, order, cover = unpack(segment_ids, num_segments)
-    return apply(_plan_softmax, (form, cover, integer(axis, "axis")), (data, ids, offsets, order, where))[0]
+    ids, offsets, order, count, end, partial = unpack(segment_ids, num_segments)
+    options = count, end, partial, axis if type(axis) is int else integer(axis, "axis"), form
+    return apply(operations.segment_softmax, options, (data, ids, offsets, order, where))[0]
 
 
-def _plan_softmax(
-    defaults: Defaults,
-    data: Spec,
-    ids: Spec | None,
-    offsets: Spec | None,
-    order: Spec | None,
-    where: Spec | None,
-    form: str,
-    cover: Cover,
-    axis: int,
-) -> SegmentSoftmax:
-    name = f"segment_{form}"
-    check_real(name, "data", data.dtype)
-    rows, result = align(name, data.shape, ids, where, cover, axis), float_dtype(data.dtype, defaults)
-    accumulator = LOGSUMEXP.accumulator(data.dtype, result)
-    return SegmentSoftmax(name, (Spec(data.shape, result),), *rows.fields, accumulator, form)
+def _counts_rows(segment_ids: Any = None, **others: Any) -> bool:
+    return isinstance(segment_ids, Segments) and segment_ids._order is None and segment_ids._end is None
 
 
+@traceable(_counts_rows)
 def segment_broadcast(values: Any, segment_ids: Any, *, axis: int = 0, fill_value: Any = 0) -> Any:
     """Give each row its segment's value.
 
@@ -118,17 +105,10 @@ def segment_broadcast(values: Any, segment_ids: Any, *, axis: int = 0, fill_valu
     >>> sa.segment_broadcast([10, 20], [1, 0, -1, 1])
     array([20, 10,  0, 20])
     """
-    options = integer(axis, "axis"), Fill.of(fill_value)
-    if not isinstance(segment_ids, Segments):
-        return apply(_plan_broadcast, options, (values, as_indices(segment_ids)))[0]
-    shape = describe(values).shape
-    if (size := shape[normalize_axis(axis, len(shape))]) != segment_ids.num_segments:
-        raise ValueError(
-            f"values has {size} entries along axis {axis}, but the Segments have {segment_ids.num_segments}"
-        )
-    return apply(_plan_broadcast, options, (values, ids_of(segment_ids)))[0]
-
-
-def _plan_broadcast(defaults: Defaults, values: Spec, ids: Spec, axis: int, fill: Fill) -> Take:
-    count_rows(ids)
-    return plan_take(defaults, values, ids, "segment_broadcast", axis, False, fill)
+    ids, offsets, order, _, rows, _ = unpack(segment_ids, 0)
+    if _counts_rows(segment_ids):
+        # Invalid offsets hold anything, and their error is ready once they are read.
+        rows = max(read_integer(offsets, segment_ids.num_segments), 0)
+        raise_pending()
+    options = rows, integer(axis, "axis"), constant(fill_value)
+    return apply(operations.segment_broadcast, options, (values, ids, offsets, order))[0]

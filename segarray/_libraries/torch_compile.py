@@ -1,0 +1,59 @@
+"""A public function under `torch.compile`. Dynamo traces this module, and importing it imports Dynamo."""
+
+from typing import Any
+
+import torch
+
+from . import torch_transforms  # noqa: F401  The operators cannot be registered during a trace.
+from .compilers import Container, containers, functions
+
+_CONSTANTS = bool, int, float, str, torch.dtype, type(None)
+_CONTAINER = "segarray container"
+_READS_VALUES = (
+    "segarray must read values here. Give num_segments, make Segments with from_ids or outside the compiled "
+    "function, and pass tensors, not other arrays"
+)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return all(_is_plain(each) for each in value)
+    return isinstance(value, (torch.Tensor, torch.SymInt, *_CONSTANTS))
+
+
+def _pack(value: Any) -> Any:
+    if not isinstance(value, Container):
+        return value
+    constants, arrays, size = value._flatten()
+    return _CONTAINER, type(value).__name__, *constants, *arrays, size
+
+
+def _unpack(value: Any) -> Any:
+    if isinstance(value, torch.SymFloat):
+        return float(value)
+    is_packed = isinstance(value, tuple) and value and isinstance(value[0], str) and value[0] == _CONTAINER
+    return containers[value[1]](*value[2:]) if is_packed else value
+
+
+@torch.compiler.allow_in_graph
+def _in_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return functions[name][0](*map(_unpack, arguments), **{key: _unpack(value) for key, value in keywords.items()})
+
+
+def _outside_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return functions[name][0](*arguments, **keywords)
+
+
+_outside_graph = torch.compiler.disable(_outside_graph, reason=_READS_VALUES)
+
+
+def compile_call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    _, names, reads_values = functions[name]
+    named = dict(zip(names, arguments, strict=False)) | keywords
+    packed = tuple(_pack(value) for value in arguments), {key: _pack(value) for key, value in keywords.items()}
+    is_traceable = _is_plain((*packed[0], *packed[1].values())) and isinstance(
+        named.get(names[0]), (torch.Tensor, Container)
+    )
+    if not is_traceable or (reads_values is not None and reads_values(**named)):
+        return _outside_graph(name, arguments, keywords)
+    return _in_graph(name, *packed)

@@ -1,0 +1,203 @@
+"""The operations under autograd and `torch.func`, and as operators that torch can trace and compile."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import array_api_compat.torch
+import torch
+from torch.autograd import forward_ad
+
+from .. import _operations as operations
+from .. import _transforms as transforms
+from .._operations import Operation, parameters
+from .._transforms import Call
+from .._types import Defaults, DType, Spec
+from . import dispatch, torch_schema
+from .base import NUMBERS
+from .inspection import describe
+from .torch import LIBRARY, TO_TORCH, is_traced
+
+Options = tuple[Hashable, ...]
+
+
+class _Ops(transforms.Ops):
+    xp = array_api_compat.torch
+    spec = staticmethod(LIBRARY.spec)
+
+    def apply(self, operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
+        return dispatch.apply(operation, options, arrays)
+
+    def defaults(self) -> Defaults:
+        return LIBRARY.defaults(None)
+
+    def dtype(self, dtype: DType) -> Any:
+        return TO_TORCH[dtype]
+
+    def device(self, x: Any) -> Any:
+        return x.device
+
+
+_OPS = _Ops()
+
+
+def _call(operation: Operation, options: Options, arrays: Sequence[Any]) -> Call:
+    names = parameters(operation)
+    named = dict(zip(names.arrays, arrays, strict=True))
+    specs = {name: LIBRARY.spec(x) for name, x in named.items() if isinstance(x, torch.Tensor)}
+    return Call(operation, named | dict(zip(names.options, options, strict=True)), specs)
+
+
+def _planned(operation: Operation, options: Options, specs: Sequence[Spec | None]) -> Sequence[Spec]:
+    return operation(LIBRARY.defaults(None), *specs, *options).results
+
+
+def _remember(context: Any, operation: Operation, options: Options, arrays: Sequence[Any], results: Any) -> None:
+    call, names = _call(operation, options, arrays), parameters(operation).arrays
+    call.named["result"], call.specs["result"] = results[0], LIBRARY.spec(results[0])
+    context.set_materialize_grads(False)
+    if not transforms.is_differentiable(call.specs["result"].dtype):
+        context.mark_non_differentiable(*results)
+        context.call = None
+        return
+    # Which inputs have tangents is not known yet.
+    has_tangents = forward_ad._current_level >= 0
+    context.wanted = [name for name, wants in zip(names, context.needs_input_grad[2:], strict=True) if wants]
+    context.read = list(transforms.reads(call, names if has_tangents else context.wanted))
+    saved = [call.named[name] for name in context.read]
+    context.save_for_backward(*saved)
+    if has_tangents:
+        context.save_for_forward(*saved)
+    # The context must hold tensors only as saved ones, or they would outlive the backward pass.
+    call.named.update(dict.fromkeys(call.specs))
+    context.call = call
+
+
+def _recall(context: Any, saved: Sequence[Any]) -> Call:
+    call = context.call
+    return Call(call.operation, call.named | dict(zip(context.read, saved, strict=True)), call.specs)
+
+
+def _is_zero(vector: Any) -> bool:
+    return vector is None or vector._is_zerotensor()
+
+
+def _backward(context: Any, cotangent: Any, *others: Any) -> tuple[Any, ...]:
+    if torch.compiler.is_dynamo_compiling():
+        again: tuple[Any, ...] = torch.compiler.disable(_backward)(context, cotangent)
+        return again
+    call = _recall(context, context.saved_tensors)
+    found = {} if _is_zero(cotangent) else transforms.pull_back(_OPS, call, cotangent, context.wanted)
+    return None, None, *map(found.get, parameters(call.operation).arrays)
+
+
+def _jvp(context: Any, _: None, __: None, *tangents: Any) -> Any:
+    if context.call is None:
+        return None
+    names = parameters(context.call.operation).arrays
+    given = {name: tangent for name, tangent in zip(names, tangents, strict=True) if not _is_zero(tangent)}
+    # torch turns forward mode off here, which would hide the tangents of an outer level.
+    with forward_ad._set_fwd_grad_enabled(True):
+        call = _recall(context, [forward_ad.unpack_dual(x).primal for x in context.saved_tensors])
+        tangent = transforms.push_forward(_OPS, call, given) if given else None
+    if tangent is None:
+        like = next(each for each in tangents if each is not None)
+        return (_OPS.full(call.specs["result"].shape, 0, call.specs["result"].dtype, like),)
+    # It must not be an input's own tangent, which a change in place would spoil.
+    return (tangent.clone(),)
+
+
+def _vmap(info: Any, axes: Sequence[Any], operation: Operation, options: Options, *arrays: Any) -> tuple[Any, Any]:
+    axes, size = axes[2:], info.batch_size
+    arrays = tuple(x if axis is None else x.movedim(axis, 0) for x, axis in zip(arrays, axes, strict=True))
+    call, names = _call(operation, options, arrays), parameters(operation).arrays
+    batched = [name for name, axis in zip(names, axes, strict=True) if axis is not None]
+    call.specs.update({name: call.specs[name]._replace(shape=call.specs[name].shape[1:]) for name in batched})
+    specs = _planned(
+        operation,
+        options,
+        [x if x is None else call.specs.get(name) or describe(x) for name, x in zip(names, arrays, strict=True)],
+    )
+    if (result := transforms.batch(_OPS, call, batched, size)) is not None:
+        return (result,), (0,)
+    if not size:
+        return tuple(_OPS.full((0, *shape), 0, dtype, arrays[0]) for shape, dtype in specs), (0,) * len(specs)
+    members = [[x if axis is None else x[at] for x, axis in zip(arrays, axes, strict=True)] for at in range(size)]
+    results = zip(*[dispatch.apply(operation, options, member) for member in members], strict=True)
+    return tuple(map(torch.stack, results)), (0,) * len(specs)
+
+
+class _Recorded(torch.autograd.Function):  # type: ignore[misc]
+    """For plain autograd, which need not pay for the binding of arguments that `setup_context` brings."""
+
+    backward, jvp = staticmethod(_backward), staticmethod(_jvp)
+
+    @staticmethod
+    def forward(context: Any, operation: Operation, options: Options, *arrays: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            results = tuple(dispatch.apply(operation, options, arrays))
+        _remember(context, operation, options, arrays, results)
+        return results
+
+
+class _Functional(torch.autograd.Function):  # type: ignore[misc]
+    backward, jvp, vmap = staticmethod(_backward), staticmethod(_jvp), staticmethod(_vmap)
+
+    @staticmethod
+    def forward(operation: Operation, options: Options, *arrays: Any) -> Any:
+        return tuple(dispatch.apply(operation, options, arrays))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Sequence[Any], results: Any) -> None:
+        _remember(context, inputs[0], inputs[1], inputs[2:], results)
+
+
+def run(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
+    """For tensors on one device, numbers and None."""
+    results: Sequence[Any]
+    if torch._C._are_functorch_transforms_active():
+        results = _Functional.apply(operation, options, *arrays)
+    elif any(is_traced(x) for x in arrays if x is not None and type(x) not in NUMBERS):
+        results = _call_operator(operation, options, arrays)
+    else:
+        results = _Recorded.apply(operation, options, *arrays)
+    return results
+
+
+def _call_operator(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
+    operator = getattr(torch.ops.segarray, operation.__name__).default
+    results = operator(*torch_schema.encode(operation, options, arrays))
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _kernel(body: Any, operation: Operation, *arguments: Any) -> Any:
+    results = body(operation, *torch_schema.decode(operation, arguments))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _fake(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
+    specs = [LIBRARY.spec(x) if isinstance(x, torch.Tensor) else x if x is None else describe(x) for x in arrays]
+    return [arrays[0].new_empty(shape, dtype=TO_TORCH[dtype]) for shape, dtype in _planned(operation, options, specs)]
+
+
+def _autograd(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
+    if any(isinstance(x, torch.Tensor) and LIBRARY.needs_gradients(x) for x in arrays):
+        results: Sequence[Any] = _Recorded.apply(operation, options, *arrays)
+        return results
+    with torch._C._AutoDispatchBelowAutograd():
+        return _call_operator(operation, options, arrays)
+
+
+def _vmap_operator(operation: Operation, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
+    options, arrays = torch_schema.decode(operation, arguments)
+    results, _ = _vmap(info, (None, None, *axes[: len(arrays)]), operation, options, *arrays)
+    return (results, (0,) * len(results)) if len(results) > 1 else (results[0], 0)
+
+
+_OPERATORS = torch.library.Library("segarray", "DEF")
+for _operation in operations.ALL:
+    _name = _OPERATORS.define(torch_schema.schema(_operation), tags=torch.Tag.pt2_compliant_tag)
+    _OPERATORS.impl(_name, partial(_kernel, dispatch.apply, _operation), "CompositeExplicitAutograd")
+    _OPERATORS.impl(_name, partial(_kernel, _autograd, _operation), "Autograd")
+    torch.library.register_fake(f"segarray::{_name}", partial(_kernel, _fake, _operation), lib=_OPERATORS)
+    torch.library.register_vmap(f"segarray::{_name}", partial(_vmap_operator, _operation), lib=_OPERATORS)
