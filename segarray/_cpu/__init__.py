@@ -4,22 +4,28 @@ from collections.abc import Callable
 
 from .._primitives import (
     Affine,
+    EdgeDot,
+    EdgeSum,
     Gather,
     GatherReduce,
     GroupIds,
     GroupRuns,
+    LogsumexpGradient,
     Primitive,
     Scatter,
     SegmentBroadcast,
     SegmentCount,
     SegmentIds,
     SegmentReduce,
+    SegmentReduceGradient,
     SegmentSoftmax,
+    SegmentSoftmaxGradient,
     Softmax,
+    SoftmaxGradient,
     Take,
 )
 from .._types import Spec
-from . import affine, gather_reduce, group, lookup, pool, reduce, scatter, softmax
+from . import affine, gather_reduce, gradients, group, lookup, pool, reduce, scatter, softmax
 
 _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     GroupIds: group.plan_ids,
@@ -35,6 +41,12 @@ _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     Gather: lookup.plan,
     Scatter: scatter.plan,
     Affine: affine.plan,
+    SoftmaxGradient: gradients.plan_softmax,
+    LogsumexpGradient: gradients.plan_logsumexp,
+    SegmentSoftmaxGradient: gradients.plan_segment_softmax,
+    SegmentReduceGradient: gradients.plan_segment_reduce,
+    EdgeSum: gradients.plan_edge_sum,
+    EdgeDot: gradients.plan_edge_dot,
 }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -9,8 +10,8 @@ from importlib import resources
 from typing import Any
 
 import numba
-from numba.core import cgutils, types
-from numba.core.caching import FunctionCache
+from numba.core import cgutils, serialize, types
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import RefType, iternext_impl
 from numba.core.registry import cpu_target
@@ -88,8 +89,22 @@ def _unbox_pointer(pointer: Any, array: Any, unboxer: Any) -> Any:
     return NativeValue(builder.load(address))
 
 
+class _WithDigest(CompileResultCacheImpl):  # type: ignore[misc]
+    """Damaged machine code can still unpickle, and would then crash or give wrong results."""
+
+    def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
+        content = serialize.dumps(super().reduce(compiled))
+        return hashlib.sha256(content).digest(), content
+
+    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
+        digest, content = stored
+        return super().rebuild(context, pickle.loads(content)) if digest == hashlib.sha256(content).digest() else None
+
+
 class _DiskCache(FunctionCache):  # type: ignore[misc]
     """Numba's cache, for functions whose name says all that their code depends on."""
+
+    _impl_class = _WithDigest
 
     def _index_key(self, signature: Any, codegen: Any) -> None:
         """Numba's own key holds a pickle of the closure, which differs in every process."""

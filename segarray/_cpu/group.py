@@ -51,6 +51,12 @@ def dense_ids(ids: Array) -> Array:
     return ids.astype(id_dtype(ids.itemsize), order="C")
 
 
+def wrapped_ids(ids: Array, segments: int) -> Array:
+    """Signed ids, with the negative ones counted from the end."""
+    ids = dense_ids(ids)
+    return ids if ids.min() >= 0 else np.where(ids < 0, ids + segments, ids)
+
+
 def id_dtype(itemsize: int) -> DType:
     return INT64 if itemsize == 8 else INT32
 

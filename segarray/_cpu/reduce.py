@@ -13,7 +13,7 @@ from .._reductions import LOGSUMEXP
 from .._types import COMPLEX_PARTS, INT32, DType, Spec
 from . import reduce_tables, reduce_tiles
 from .arithmetic import Variant
-from .group import Array, dense_ids, find_offsets, grouping_of, keep_rows, masked_ids
+from .group import Array, dense_ids, find_offsets, grouping_of, keep_rows, masked_ids, wrapped_ids
 
 #: No kernel writes more columns at once.
 _FILL_COLUMNS = 128
@@ -93,6 +93,9 @@ def plan(
     )
     if not outer * rows * inner * segments:
         return lambda data, ids, offsets, order, where, result: result.fill(empty)
+    if isinstance(primitive, SegmentReduce) and primitive.wraps and ids and ids.dtype.kind == "i":
+        unwrapped = plan(replace(primitive, wraps=False), data, ids)
+        return lambda data, ids, *others: unwrapped(data, wrapped_ids(ids, segments), *others)
     if primitive.masks_cells:
         return _plan_masked_cells(primitive, data)
 
