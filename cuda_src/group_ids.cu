@@ -20,6 +20,8 @@ struct Arguments {
   i64 rows, segments, passes, digit_bits;
   // Ids that differ only in this many low bits share a segment.
   i64 coarseness;
+  // Added to a negative id.
+  i64 wrap;
   Fault bad_id;
 };
 
@@ -39,15 +41,16 @@ void read_items(u32 (&items)[N], const T* from, u32 first, u32 stop, Convert to_
 extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Arguments a) {
   const u32 rows = a.rows, segments = a.segments;
   // Dropped rows get the key after the last segment's.
-  const auto key_of = [&](Id id) {
-    if (COARSE) id >>= a.coarseness;
-    if (STRICT && !in_range(id, segments)) a.bad_id.report(id);
+  const auto key_of = [&](Id given) {
+    using Wide = Either<sizeof(Id) == 8, u64, u32>;
+    const Wide id = Wide(COARSE ? given >> a.coarseness : given) + (given < Id(0) ? Wide(a.wrap) : 0);
+    if (STRICT && !in_range(id, segments)) a.bad_id.report(given);
     return in_range(id, segments) ? u32(id) : segments;
   };
   const auto same = [](u32 item) { return item; };
 
   // Negative padding is in order at the front, or else at the back.
-  const bool padded_front = rows && a.ids[0] < Id(0);
+  const bool padded_front = rows && !a.wrap && a.ids[0] < Id(0);
   const auto rank_of = [&](Id id) {
     const u32 key = key_of(id);
     return padded_front && id < Id(0) ? 0 : key + 1;

@@ -5,7 +5,11 @@
 
 // Rows in flight. A batch is reduced apart, so the running state takes one addition for it.
 constexpr int PACK_BYTES = sizeof(Value) * VECTOR;
-constexpr int BATCH = !is_plain<State> || WEIGHT_KIND != ABSENT ? 8 : GATHERS ? 12 : PACK_BYTES == 16 ? 8 : 16;
+constexpr int BATCH = MATCHES                                     ? 4
+                      : !is_plain<State> || WEIGHT_KIND != ABSENT ? 8
+                      : GATHERS                                   ? 12
+                      : PACK_BYTES == 16                          ? 8
+                                                                  : 16;
 
 // Gathers get tiles of any length, so that their heads and tails stay few however many rows there are. A state
 // then moves into its total every so many batches.

@@ -2,7 +2,21 @@
 #pragma once
 #include "reductions.cuh"
 
-enum Form { SOFTMAX, LOG_SOFTMAX, LOGSUMEXP };
+// The last three are the forms of `SoftmaxGradient` in segarray/_primitives.py.
+enum Form {
+  REDUCTION_ALONE,
+  REDUCTION_GRADIENT,
+  SOFTMAX,
+  LOG_SOFTMAX,
+  LOGSUMEXP,
+  LOGSUMEXP_GRADIENT,
+  SOFTMAX_GRADIENT,
+  LOG_SOFTMAX_GRADIENT,
+  LOG_SOFTMAX_TANGENT_GRADIENT,
+};
+
+// Whether the cells are pairs of a result and its cotangent, and not logits.
+constexpr bool PAIRS = FORM >= SOFTMAX_GRADIENT;
 
 inline f32 exponential(f32 x) { return fast_exp2(x * 1.44269504f); }
 inline f64 exponential(f64 x) { return exp(x); }
@@ -45,17 +59,29 @@ template <class C> struct Exponents {
 template <class C> constexpr bool is_plain<Exponents<C>> = false;
 template <class C> using Logsumexp = Exponents<C>;
 
-// Turns a logit into its result, given its whole row.
+// Turns a logit into its result, given its whole row. A gradient is multiplied by `factor`.
 template <Form KIND, class C> struct Normalizer {
-  C peak, term;
+  C peak, term, factor;
 
   Normalizer() = default;
 
-  explicit Normalizer(Exponents<C> row) : peak(row.peak) {
+  Normalizer(Exponents<C> row, C factor = 1) : peak(row.peak), factor(factor) {
     const C sum = row.sum > 0 && row.sum < highest<C>() ? row.sum : nan_or_zero<C>();
-    term = KIND == SOFTMAX ? 1 / sum : logarithm(sum);
+    if (PAIRS) term = row.sum;
+    else if (KIND == LOGSUMEXP_GRADIENT) term = row.sum == 0 ? 0 : factor / sum;
+    else term = KIND == SOFTMAX ? 1 / sum : logarithm(sum);
   }
 
-  C operator()(C logit) const { return KIND == SOFTMAX ? exponential(logit - peak) * term : logit - peak - term; }
-  static C left_out() { return KIND == SOFTMAX ? 0 : lowest<C>(); }
+  C operator()(C logit) const { return KIND == LOG_SOFTMAX ? logit - peak - term : exponential(logit - peak) * term; }
+  static C left_out() { return KIND == LOG_SOFTMAX ? lowest<C>() : 0; }
+
+  // What a pair adds to its row's sum, which is kept as `Exponents` with a peak of 0.
+  static C summand(C y, C g) {
+    return KIND == LOG_SOFTMAX_GRADIENT ? g : g * (KIND == SOFTMAX_GRADIENT ? y : exponential(y));
+  }
+
+  C operator()(C y, C g) const {
+    return factor *
+           (KIND == SOFTMAX_GRADIENT ? y * (g - term) : g - (KIND == LOG_SOFTMAX_GRADIENT ? exponential(y) : 1) * term);
+  }
 };

@@ -6,10 +6,14 @@
 using Value = VALUE;
 using Compute = COMPUTE;
 using Result = RESULT;
+using Normalize = Normalizer<FORM, Compute>;
 
 struct Arguments {
   const Value* x;
+  // With PAIRS, the factor of the result.
   f64 scale;
+  // For each cell with PAIRS, and for each row in the gradient of logsumexp.
+  const COTANGENT* cotangents;
   Result* result;
   i64 rows;
 };
@@ -34,11 +38,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Argum
   constexpr bool SHARES = sizeof(Result) == sizeof(Value) || FORM == LOGSUMEXP;
   __shared__ __align__(16) Value inputs[BLOCK_CELLS];
   __shared__ __align__(16) Result separate_outputs[SHARES ? 1 : BLOCK_CELLS];
+  __shared__ __align__(16) COTANGENT cotangents[PAIRS ? BLOCK_CELLS : 1];
   Result* outputs = SHARES ? reinterpret_cast<Result*>(inputs) : separate_outputs;
 
   const i64 first = i64(blockIdx.x) * BLOCK_ROWS;
   const int rows = lesser<i64>(BLOCK_ROWS, a.rows - first);
   copy_cells(inputs, a.x + first * WIDTH, rows * WIDTH);
+  if (PAIRS) copy_cells(cotangents, a.cotangents + first * WIDTH, rows * WIDTH);
   __syncthreads();
 
 #pragma unroll 2
@@ -49,22 +55,27 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Argum
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i) {
       logits[i] = convert<Compute>(values[i]);
-      if (SCALED) logits[i] = rounded_product(logits[i], Compute(a.scale));
+      if (SCALED && !PAIRS) logits[i] = rounded_product(logits[i], Compute(a.scale));
       if (NEGATES) logits[i] = -logits[i];
     }
-    Exponents<Compute> all[1];
-    find_states(all, [&](auto visit) {
-#pragma unroll
-      for (int i = 0; i < WIDTH; ++i) visit(0, logits[i], i);
-    });
+    Exponents<Compute> all[1] = {};
+    COTANGENT own[WIDTH];
+    if constexpr (PAIRS) {
+      fetch(own, cotangents + row * WIDTH);
+      for_columns<WIDTH>([&](int i) { all->sum += Normalize::summand(logits[i], convert<Compute>(own[i])); });
+    } else {
+      find_states(all, [&](auto visit) { for_columns<WIDTH>([&](int i) { visit(0, logits[i], i); }); });
+    }
 
     if constexpr (FORM == LOGSUMEXP) {
       a.result[first + row] = convert<Result>(all->logsumexp());
     } else {
-      const Normalizer<FORM, Compute> normalize(*all);
+      const Normalize normalize(
+          *all, FORM == LOGSUMEXP_GRADIENT ? convert<Compute>(load(a.cotangents + first + row)) : Compute(a.scale));
       Result results[WIDTH];
 #pragma unroll
-      for (int i = 0; i < WIDTH; ++i) results[i] = convert<Result>(normalize(logits[i]));
+      for (int i = 0; i < WIDTH; ++i)
+        results[i] = convert<Result>(PAIRS ? normalize(logits[i], convert<Compute>(own[i])) : normalize(logits[i]));
       store(outputs + row * WIDTH, results);
     }
   }

@@ -2,23 +2,27 @@
 //
 // A thread reads its share in chunks of PACKS packs. The last chunk stays in registers and those before it in
 // shared memory, as far as they fit; only the rest is read twice. A pack lies along a row, or with ACROSS
-// holds one column of VECTOR rows.
+// holds one column of VECTOR rows. With PAIRS, each cell's cotangent takes the place of its scale.
 #include "softmax_teams.cuh"
 #include "strided.cuh"
 
 using Value = VALUE;
 using Compute = COMPUTE;
 using Result = RESULT;
+using Normalize = Normalizer<FORM, Compute>;
 
 constexpr int PACK_ROWS = ACROSS ? VECTOR : 1, PACK_COLUMNS = VECTOR / PACK_ROWS;
 using OwnRows = Rows<Compute, PACK_ROWS>;
 
-enum { X, OUTPUT, SCALES, MASK, ARRAYS };
+enum { X, OUTPUT, SCALES, MASK, COTANGENTS, ARRAYS };
 
 struct Arguments {
   const Value* x;
   Result* result;
   u64 scale, mask;
+  // For each row, in the gradient of logsumexp.
+  const COTANGENT* cotangents;
+  f64 factor;
   // Two for each lane of each block, since a block may start the next round before all have read the last.
   OwnRows* of_parts;
   i64 rows, width, parts, part_packs, stashed_chunks;
@@ -41,13 +45,16 @@ template <int N> struct Cells {
   Elements<SCALE, SCALE_KIND, N> scale;
   Elements<u8, MASK_KIND, N> mask;
 
+  // Those that a stash does not keep.
   void load_modifiers(const Arguments& a, const Place& place) {
-    scale = scale.load(a.scale, place.offsets[SCALES]), mask = mask.load(a.mask, place.offsets[MASK]);
+    if (!PAIRS) scale = scale.load(a.scale, place.offsets[SCALES]);
+    mask = mask.load(a.mask, place.offsets[MASK]);
   }
 
   void load(const Arguments& a, const Place& place) {
     const Value* from = a.x + place.offsets[X];
     x = FORM == LOGSUMEXP && !ACROSS && sizeof(x) == 16 ? x.stream(from) : x.load(from);
+    if (PAIRS) scale = scale.load(a.scale, place.offsets[SCALES]);
     load_modifiers(a, place);
   }
 
@@ -59,11 +66,24 @@ template <int N> struct Cells {
     return !kept(i) ? lowest<Compute>() : NEGATES ? -value : value;
   }
 
-  void write(const Arguments& a, const Place& place, const Normalizer<FORM, Compute> (&rows)[PACK_ROWS]) const {
+  Compute summand(int i, Compute reference) const {
+    if (!PAIRS) return exponential(logit(i) - reference);
+    return kept(i) ? Normalize::summand(convert<Compute>(x[i]), convert<Compute>(scale[i])) : 0;
+  }
+
+  Compute result(int i, const Normalize& row) const {
+    return !kept(i) ? row.left_out() : PAIRS ? row(convert<Compute>(x[i]), convert<Compute>(scale[i])) : row(logit(i));
+  }
+
+  void forget_unpacked() {
+    x.forget_unpacked();
+    if (PAIRS) scale.pack.forget_unpacked();
+  }
+
+  void write(const Arguments& a, const Place& place, const Normalize (&rows)[PACK_ROWS]) const {
     Result results[N];
 #pragma unroll
-    for (int i = 0; i < N; ++i)
-      results[i] = convert<Result>(kept(i) ? rows[i % PACK_ROWS](logit(i)) : rows->left_out());
+    for (int i = 0; i < N; ++i) results[i] = convert<Result>(result(i, rows[i % PACK_ROWS]));
     store(a.result + place.offsets[OUTPUT], results);
   }
 };
@@ -89,13 +109,13 @@ struct Running {
 template <int N, int COUNT> void absorb(Running (&rows)[PACK_ROWS], Cells<N> (&cells)[COUNT], int present) {
   Compute peaks[PACK_ROWS], sums[PACK_ROWS] = {};
 #pragma unroll
-  for (Compute& peak : peaks) peak = lowest<Compute>();
+  for (Compute& peak : peaks) peak = PAIRS ? 0 : lowest<Compute>();
 #pragma unroll
   for (int p = 0; p < COUNT; ++p) {
-    if (p >= present) break;
+    if (PAIRS || p >= present) break;
 #pragma unroll
     for (int i = 0; i < N; ++i) peaks[i % PACK_ROWS] = max_of(peaks[i % PACK_ROWS], cells[p].logit(i));
-    if (N * COUNT > 32) cells[p].x.forget_unpacked();
+    if (N * COUNT > 32) cells[p].forget_unpacked();
   }
 #pragma unroll
   for (int r = 0; r < PACK_ROWS; ++r) rows[r].see_peak(peaks[r]);
@@ -103,8 +123,8 @@ template <int N, int COUNT> void absorb(Running (&rows)[PACK_ROWS], Cells<N> (&c
   for (int p = 0; p < COUNT; ++p) {
     if (p >= present) break;
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i % PACK_ROWS] += exponential(cells[p].logit(i) - rows[i % PACK_ROWS].reference);
-    if (N * COUNT > 32) cells[p].x.forget_unpacked();
+    for (int i = 0; i < N; ++i) sums[i % PACK_ROWS] += cells[p].summand(i, rows[i % PACK_ROWS].reference);
+    if (N * COUNT * (1 + PAIRS) > 32) cells[p].forget_unpacked();
   }
 #pragma unroll
   for (int r = 0; r < PACK_ROWS; ++r) rows[r].sum += sums[r];
@@ -117,6 +137,13 @@ inline void process(const Arguments& a, i64 row_block, int part, OwnRows* of_par
   const bool active = row < a.rows;
   Place start = {};
   a.row_axes.add_offsets(active ? row : 0, start.offsets);
+
+  Compute factors[PACK_ROWS];
+#pragma unroll
+  for (int r = 0; r < PACK_ROWS; ++r) {
+    const COTANGENT* cotangent = a.cotangents + start.offsets[COTANGENTS] + r * a.row_axes.axes[0].strides[COTANGENTS];
+    factors[r] = FORM == LOGSUMEXP_GRADIENT ? convert<Compute>(load(cotangent)) : Compute(a.factor);
+  }
 
   // With PEELS, packs start at the row's first multiple of that many elements. The members take the
   // elements before and after them one each.
@@ -140,7 +167,7 @@ inline void process(const Arguments& a, i64 row_block, int part, OwnRows* of_par
     const bool is_stashed =
         FORM != LOGSUMEXP && CHUNKED && chunk < chunks - 1 && chunks - 1 - chunk <= a.stashed_chunks;
     return is_stashed ? reinterpret_cast<Pack<Value, VECTOR>*>(dynamic_shared()) +
-                            int(chunks - 2 - chunk) * PACKS * THREADS + threadIdx.x
+                            int(chunks - 2 - chunk) * (1 + PAIRS) * PACKS * THREADS + threadIdx.x
                       : nullptr;
   };
 
@@ -156,7 +183,10 @@ inline void process(const Arguments& a, i64 row_block, int part, OwnRows* of_par
       if (p < present) cells[p].load(a, place_of(chunk, p));
     if (auto* stash = stash_of(chunk)) {
 #pragma unroll
-      for (int p = 0; p < PACKS; ++p) stash[p * THREADS] = cells[p].x;
+      for (int p = 0; p < PACKS; ++p) {
+        stash[p * THREADS] = cells[p].x;
+        if (PAIRS) *reinterpret_cast<decltype(cells->scale)*>(stash + (PACKS + p) * THREADS) = cells[p].scale;
+      }
     }
     absorb(running, cells, present);
   }
@@ -174,9 +204,9 @@ inline void process(const Arguments& a, i64 row_block, int part, OwnRows* of_par
     for (int r = 0; r < PACK_ROWS; ++r) results[r] = convert<Result>(own.rows[r].logsumexp());
     if (active && part == 0 && member == 0) store(a.result + start.offsets[OUTPUT], results);
   } else {
-    Normalizer<FORM, Compute> rows[PACK_ROWS];
+    Normalize rows[PACK_ROWS];
 #pragma unroll
-    for (int r = 0; r < PACK_ROWS; ++r) rows[r] = Normalizer<FORM, Compute>(own.rows[r]);
+    for (int r = 0; r < PACK_ROWS; ++r) rows[r] = Normalize(own.rows[r], factors[r]);
     if (has_edge) edge->write(a, start.at(a, edge_column), rows);
     // Backwards, so that what is read twice is most likely still in the cache.
 #pragma unroll 1
@@ -186,6 +216,7 @@ inline void process(const Arguments& a, i64 row_block, int part, OwnRows* of_par
 #pragma unroll
         for (int p = 0; p < PACKS; ++p) {
           cells[p].x = stash[p * THREADS];
+          if (PAIRS) cells[p].scale = *reinterpret_cast<const decltype(cells->scale)*>(stash + (PACKS + p) * THREADS);
           if (p < present) cells[p].load_modifiers(a, place_of(chunk, p));
         }
       } else if (chunk < chunks - 1) {

@@ -5,9 +5,12 @@
 
 enum Presence : u8 { LEFT_OUT, PRESENT, SPOILS };
 
+// A sum that keeps no count takes a skipped row as zeros.
+constexpr bool SKIPS_AS_ZERO = GATHERS && !STRICT && !COUNTED;
+
 // Where a position's row is among the rows, and in the data. With a bad index that is NOWHERE.
 struct Origin {
-  u32 row, data_row;
+  u32 row, data_row, id;
 };
 
 // VECTOR neighbouring cells of a row.
@@ -16,10 +19,13 @@ struct Cells {
   Elements<u8, MASK_KIND, VECTOR> mask;
   Elements<WEIGHT, WEIGHT_KIND, VECTOR> weights;
   bool found;
+  u32 matches;
 
   ACCUMULATOR value(int i) const {
     const auto own = convert<ACCUMULATOR>(pack[i]);
-    if constexpr (WEIGHT_KIND == ABSENT) return own;
+    if (MATCHES && !(matches >> i & 1)) return 0;
+    if constexpr (PAIRS) return Normalizer<FORM, ACCUMULATOR>::summand(own, convert<ACCUMULATOR>(weights[i]));
+    else if constexpr (WEIGHT_KIND == ABSENT) return own;
     else if constexpr (is_float<ACCUMULATOR>) return own * convert<ACCUMULATOR>(weights[i]);
     else return u64(own) * convert<u64>(weights[i]);
   }
@@ -39,14 +45,15 @@ struct Source {
   const Arguments& a;
   const u32* order;
   const char* data;
-  i64 mask_start, weights_start;
+  i64 column, mask_start, weights_start;
 
   Source(const Arguments& a, const Cover& cover, i64 batch, i64 column)
       : a(a),
         order(cover.order(a)),
         data(reinterpret_cast<const char*>(a.data + batch * a.outer_stride + column * a.column_stride)),
+        column(column),
         mask_start(batch * a.mask.outer_stride + (MASK_KIND == UNIFORM ? column / a.mask.repeat : column)),
-        weights_start(WEIGHT_KIND == UNIFORM ? column / a.weights.repeat : column) {}
+        weights_start(batch * a.weights.outer_stride + (WEIGHT_KIND == UNIFORM ? column / a.weights.repeat : column)) {}
 
   // Of the positions `first`, `first + step` and so on. Those from `stop` on repeat the last, which spares each
   // load a test.
@@ -63,6 +70,7 @@ struct Source {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       origins[i].data_row = !GATHERS ? origins[i].row : in_range(indices[i], a.bound) ? u32(indices[i]) : NOWHERE;
+      if (MATCHES) origins[i].id = ::load(a.ids + origins[i].row);
       if (GATHERS && STRICT && origins[i].data_row == NOWHERE) a.bad_index.report(indices[i]);
     }
   }
@@ -74,6 +82,9 @@ struct Source {
   Cells load(Origin origin) const {
     Cells cells = {};
     cells.found = !GATHERS || origin.data_row != NOWHERE;
+    if (SKIPS_AS_ZERO && !cells.found) return cells;
+    cells.matches = a.match.at<VECTOR>(a.reverse ? origin.id : origin.data_row, a.reverse ? origin.data_row : origin.id,
+                                       origin.row, column, a.width);
     // All ones are NaN in every float type.
     cells.pack =
         cells.found ? cells.pack.load(address(origin)) : from_bits<decltype(cells.pack)>(uint4{~0u, ~0u, ~0u, ~0u});

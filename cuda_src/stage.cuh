@@ -25,7 +25,9 @@ template <int SHARERS> struct Sweep {
 
   // Calls `use(position, origin, cells)` for this thread's share of the positions.
   template <class Use> void read(const Source& source, u32 begin, u32 end, Use use) const {
-    constexpr int BATCH = VECTOR > 1 || GATHERS || MASK_KIND != ABSENT ? 8 : 16;
+    constexpr int BATCH = MATCHES || (PAIRS && VECTOR > 1)                        ? 4
+                          : VECTOR > 1 || GATHERS || PAIRS || MASK_KIND != ABSENT ? 8
+                                                                                  : 16;
 #pragma unroll 1
     for (u32 first = begin + row; active && first < end; first += BATCH * SWEEP) {
       Origin origins[BATCH];
@@ -71,7 +73,7 @@ struct Stage {
 
   // Dense rows that no vector divides move as one run of aligned packs, if that stays inside the array.
   bool fill_flat(const Arguments& a, const Cover& cover, const Tile& tile, i64 batch) {
-    if (VECTOR > 1 || GATHERS || MAY_LACK || cover.order(a) || a.width != COLUMNS) return false;
+    if (VECTOR > 1 || GATHERS || PAIRS || MAY_LACK || cover.order(a) || a.width != COLUMNS) return false;
     const Value* data = a.data + batch * a.outer_stride;
     const i64 begin = i64(tile.first.row) * COLUMNS;
     const u32 before = u64(data + begin) / sizeof(Value) % FLAT;

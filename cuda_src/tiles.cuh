@@ -7,7 +7,8 @@
 #include "collectives.cuh"
 #include "fault.cuh"
 #include "grouping.cuh"
-#include "statistics.cuh"
+#include "match.cuh"
+#include "slopes.cuh"
 
 template <class A> using StateIn = Either<COUNTED, Counted<REDUCTION<A>>, REDUCTION<A>>;
 using State = StateIn<ACCUMULATOR>;
@@ -37,6 +38,12 @@ struct Arguments {
   // With GATHERS, each row is the data's row at this index, which should be below `bound`.
   const INDEX* indices;
   i64 bound;
+  // With MATCHES, the ids too name a row: a source if `reverse` is set, and else a target.
+  Match match;
+  const MATCH_ID* ids;
+  i64 reverse;
+  // Laid out as a reduction's result. Null stands for ones.
+  const COTANGENT* cotangents;
   const u32* offsets;
   const u32* order;
   // Set when the sort moved the data itself, and so left no order.

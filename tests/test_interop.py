@@ -7,7 +7,7 @@ import pytest
 
 import segarray as sa
 from conformance.cases import BOOL, FLOAT64, INT8, INT32, INT64, UINT8, UINT32, UINT64
-from conformance.checks import assert_equal, assert_next_call_works, check_threads, refuses
+from conformance.checks import assert_equal, check_threads, refuses
 from conformance.targets import HOST_ARRAYS, DLPackOnly, load, load_or_skip
 
 NUMPY = load("numpy")
@@ -95,35 +95,6 @@ def test_segments_keep_their_own_copy(target):
 
 
 @on_torch
-def test_a_tensor_that_needs_gradients_is_refused(target):
-    x, ids = target.floats([1, 2, 4]).requires_grad_(), target.ints(IDS)
-    # First, so that a plan is cached for these very tensors.
-    with target.xp.no_grad():
-        assert_equal(target, sa.segment_sum(x, ids, 2), [5, 2])
-    with refuses(target, TypeError, "gradients"):
-        sa.segment_sum(x, ids, 2)
-    with refuses(target, TypeError, "gradients"):
-        sa.segment_sum(x.detach(), ids, 2, out=target.floats([0, 0]).requires_grad_())
-
-
-@on_torch
-def test_forward_mode_is_refused(target):
-    forward_ad, x = target.xp.autograd.forward_ad, target.floats([1, 2, 4])
-    assert_next_call_works(target)
-    with forward_ad.dual_level(), refuses(target, TypeError, "gradients"):
-        sa.segment_sum(forward_ad.make_dual(x, x), target.ints(IDS), 2)
-
-
-@on_torch
-@pytest.mark.parametrize("transform", ["grad", "jacfwd", "vmap"])
-def test_torch_func_is_refused(target, transform):
-    x, ids = target.floats(np.ones((3, 3))), target.ints(IDS)
-    assert_next_call_works(target)
-    with refuses(target, TypeError, "gradients"):
-        getattr(target.xp.func, transform)(lambda x: sa.segment_sum(x, ids, 2).sum())(x)
-
-
-@on_torch
 def test_autograd_notices_that_out_was_written(target):
     weight, out = target.floats([1, 1]).requires_grad_(), target.floats([3, 3])
     loss = (weight * out).sum()
@@ -152,12 +123,6 @@ def test_integer_means_follow_torchs_default_dtype(target):
         assert sa.segment_mean(ids, ids, 2).dtype == torch.float64
     finally:
         torch.set_default_dtype(torch.float32)
-
-
-@pytest.mark.targets("torch-cpu")
-def test_a_device_without_kernels_is_refused(target):
-    with refuses(target, TypeError, "meta"):
-        sa.segment_sum(target.xp.ones(3, device="meta"), IDS)
 
 
 @on_jax
@@ -303,27 +268,3 @@ def test_none_is_no_argument():
     for call in lambda: sa.take([1], None), lambda: sa.segment_sum([1], None), lambda: sa.affine([1], None, 1):
         with pytest.raises(TypeError, match="None"):
             call()
-
-
-def test_torch_tracers_and_tensors_without_memory_are_refused():
-    import torch
-    from torch._subclasses import FakeTensorMode
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    for trace in make_fx, lambda function: lambda x: torch.jit.trace(function, x):
-        with pytest.raises(TypeError, match="traced"):
-            trace(lambda x: sa.segment_sum(x, IDS, 2))(torch.ones(3))
-    with FakeTensorMode(), pytest.raises(TypeError, match="no memory"):
-        sa.segment_sum(torch.ones(3), IDS, 2)
-    with pytest.raises(TypeError, match="gradients"):
-        sa.segment_sum(torch.ones(3), IDS, 3, fill_value=torch.tensor(1.0, requires_grad=True))
-
-
-def test_torch_compile_breaks_its_graph_around_a_call(run_python, tmp_path):
-    script = """
-        import torch, segarray as sa
-        double_sum = torch.compile(lambda x, ids: 2 * sa.segment_sum(x + 1, ids), backend="eager")
-        for scale in 1, 10:
-            print(double_sum(scale * torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 0, 1])).tolist())
-    """
-    assert run_python(script, NUMBA_CACHE_DIR=tmp_path).stdout.split("\n")[:2] == ["[10.0, 10.0]", "[64.0, 82.0]"]

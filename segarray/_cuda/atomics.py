@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._reductions import MAX, MEAN, MIN, SUM
 from .._types import FLOATS, INT32, INT64, DType
-from .program import Operand, Program, bits_of, divide_up
+from .program import Operand, Program, bits_of, divide_up, floor_power_of_two
 from .rows import Rows
 
 _THREADS = 512
@@ -42,10 +42,6 @@ class Table(NamedTuple):
     size: int
 
 
-def _floor_power_of_two(count: int) -> int:
-    return 1 << count.bit_length() - 1
-
-
 def cells_of(rows: Rows) -> Cells:
     reduction, dtype = rows.reduction, rows.reduction.total(rows.accumulator)
     if reduction.selects and dtype in FLOATS:
@@ -61,7 +57,7 @@ def cells_of(rows: Rows) -> Cells:
     lanes = min(columns, 32)
     # An atomic costs the same for any part of a sector, so a row should cross as few as it can.
     sector = _SECTOR_BYTES // dtype.itemsize
-    pitch = divide_up(lanes, sector) * sector if lanes > sector else _floor_power_of_two(2 * lanes - 1)
+    pitch = divide_up(lanes, sector) * sector if lanes > sector else floor_power_of_two(2 * lanes - 1)
     row_slices = divide_up(columns, lanes)
     return Cells(dtype, counted, lanes, pitch, row_slices, rows.outer * row_slices * rows.segments)
 
@@ -88,10 +84,10 @@ def table_of(cells: Cells, shared_bytes: int) -> Table:
     slot_bytes = cells.lanes * cells.dtype.itemsize
     teams = 32 // cells.lanes
     if copies := min(_DIRECT_TABLE_BYTES, shared_bytes) // (cells.keys * slot_bytes):
-        copies = _floor_power_of_two(min(copies, _MOST_COPIES, teams * _THREADS // 32))
+        copies = floor_power_of_two(min(copies, _MOST_COPIES, teams * _THREADS // 32))
         return Table(cells.keys, copies, 0, cells.keys * copies * slot_bytes)
-    copies = _floor_power_of_two(min(_HASHED_COPIES, teams))
-    slots = _floor_power_of_two(_HASHED_TABLE_BYTES // (copies * slot_bytes))
+    copies = floor_power_of_two(min(_HASHED_COPIES, teams))
+    slots = floor_power_of_two(_HASHED_TABLE_BYTES // (copies * slot_bytes))
     return Table(slots, copies, 33 - slots.bit_length(), slots * (copies * slot_bytes + 4))
 
 

@@ -10,6 +10,8 @@ _THREADS = 512
 _MOST_DIGIT_BITS = 9
 #: Fewer blocks make the grid's barriers cheaper.
 _LEAST_BLOCK_ITEMS = 3584
+#: Of `segment_ids.cu`, whose runs have four rows.
+_LABEL_THREADS, _LABEL_RUNS = 256, 4
 
 
 def _blocks(kernel: Kernel, items: int) -> int:
@@ -33,6 +35,7 @@ def group_ids(
     strict: bool = False,
     data: Pointer | None = None,
     coarseness: int = 0,
+    wraps: bool = False,
 ) -> None:
     """With `data`, whose rows are four bytes each, `order` gets the sorted rows and not their numbers."""
     ids = program.dense(ids)
@@ -47,7 +50,7 @@ def group_ids(
         *(ids.pointer, data, offsets, order, spare_order, program.scratch(4 * rows), spare_keys),
         program.scratch(4 * (blocks + 1) << digit_bits),
         program.scratch(4 * blocks),
-        *(rows, num_segments, passes, digit_bits, coarseness),
+        *(rows, num_segments, passes, digit_bits, coarseness, num_segments * wraps),
         *program.fault(IndexError, BAD_ID, num_segments, dtype == UINT64),
         cooperative=True,
     )
@@ -105,8 +108,8 @@ def plan_lengths(program: Program, primitive: SegmentCount, offsets: Operand) ->
 
 def label_rows(program: Program, segments: int, offsets: Operand, order: Operand | None, ids: Operand) -> None:
     program.launch(
-        program.kernel("segment_ids", _THREADS),
-        divide_up(ids.layout.size, _THREADS),
+        program.kernel("segment_ids", _LABEL_THREADS, RUNS=_LABEL_RUNS),
+        divide_up(ids.layout.size, _LABEL_THREADS * _LABEL_RUNS * 4),
         *(*pointers(program, offsets, order), ids.pointer, ids.layout.size, segments),
         *program.fault(ValueError, BAD_GROUPING),
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _primitives as primitives
-from . import affine, grouping, lookup, reduce, scatter, softmax
+from . import affine, edges, grouping, lookup, reduce, scatter, softmax
 from .device import Device
 from .layout import Layout
 from .program import Program
@@ -16,6 +16,12 @@ _PLANNERS: dict[type[primitives.Primitive], Callable[..., Any]] = {
     primitives.SegmentCount: reduce.plan_count,
     primitives.SegmentReduce: reduce.plan_reduce,
     primitives.SegmentSoftmax: reduce.plan_softmax,
+    primitives.SegmentSoftmaxGradient: reduce.plan_softmax_gradient,
+    primitives.SegmentReduceGradient: reduce.plan_reduce_gradient,
+    primitives.EdgeSum: edges.plan_sum,
+    primitives.EdgeDot: edges.plan_dot,
+    primitives.SoftmaxGradient: softmax.plan_gradient,
+    primitives.LogsumexpGradient: softmax.plan_logsumexp_gradient,
     primitives.GatherReduce: reduce.plan_gather_reduce,
     primitives.Softmax: softmax.plan,
     primitives.SegmentBroadcast: lookup.plan_broadcast,

@@ -39,6 +39,14 @@ def divide_up(count: int, divisor: int) -> int:
     return -(-count // divisor)
 
 
+def floor_power_of_two(count: int) -> int:
+    return 1 << count.bit_length() - 1
+
+
+def ceil_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
 def bits_of(value: ArrayLike) -> int:
     """A scalar of at most 8 bytes as a field of `Arguments`."""
     return int.from_bytes(np.asarray(value).tobytes(), "little", signed=True)

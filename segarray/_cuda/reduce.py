@@ -1,16 +1,23 @@
 """The segment primitives: choosing between atomics and the tiles of a grouping."""
 
-from .._primitives import GatherReduce, SegmentCount, SegmentReduce, SegmentSoftmax
+from .._primitives import (
+    GatherReduce,
+    SegmentCount,
+    SegmentReduce,
+    SegmentReduceGradient,
+    SegmentSoftmax,
+    SegmentSoftmaxGradient,
+)
 from .._reductions import LOGSUMEXP, SUM
 from .._types import INT32
 from . import atomics, grouping, tiles
 from .layout import VECTOR_BYTES
 from .program import Operand, Program
-from .rows import Gathering, Modifier, Rows, fill_bits, read_rows
+from .rows import Gathering, Modifier, Rows, fill_bits, modifier, read_rows
 
 
 def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) -> None:
-    if not rows.outer * rows.width * (rows.rows if rows.form else rows.segments):
+    if rows.is_empty:
         return
     if not repeatable and atomics.suit(rows, program.device.cache_bytes):
         atomics.reduce(program, rows, ids)
@@ -18,8 +25,8 @@ def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) 
     offsets, order = program.scratch(4 * (rows.segments + 2)), program.scratch(4 * rows.rows)
     # A row no larger than its number goes through the sort itself, which saves gathering it afterwards.
     is_word = rows.row_bytes == 4 and rows.strides[1:] == (rows.width, 1) and rows.misalignment % 4 == 0
-    moves = is_word and rows.outer == 1 and rows.is_plain
-    grouping.group_ids(program, ids, rows.segments, offsets, order, data=rows.data if moves else None)
+    moves = is_word and rows.outer == 1 and rows.is_plain and not rows.form
+    grouping.group_ids(program, ids, rows.segments, offsets, order, data=rows.data if moves else None, wraps=rows.wraps)
     tiles.reduce(program, rows, tiles.Grouping(offsets, order, order if moves else None, True))
 
 
@@ -42,14 +49,50 @@ def _reduce(
 def plan_reduce(program: Program, primitive: SegmentReduce, data: Operand, *others: Operand | None) -> None:
     ids, offsets, order, where = others
     rows = read_rows(program, primitive, primitive.reduction, data, primitive.operand, where)
-    rows = rows._replace(fill=fill_bits(primitive.fill), correction=primitive.correction)
+    rows = rows._replace(fill=fill_bits(primitive.fill), correction=primitive.correction, wraps=primitive.wraps)
     _reduce(program, rows, ids, offsets, order, primitive.partial, primitive.repeatable)
 
 
 def plan_softmax(program: Program, primitive: SegmentSoftmax, data: Operand, *others: Operand | None) -> None:
     ids, offsets, order, where = others
     rows = read_rows(program, primitive, LOGSUMEXP, data, data.layout.dtype, where)
-    _reduce(program, rows._replace(form=primitive.form), ids, offsets, order, primitive.partial)
+    _reduce(program, rows._replace(form=primitive.form.upper()), ids, offsets, order, primitive.partial)
+
+
+def plan_softmax_gradient(
+    program: Program, primitive: SegmentSoftmaxGradient, y: Operand, cotangent: Operand, *others: Operand | None
+) -> None:
+    ids, offsets, order, where = others
+    rows = read_rows(program, primitive, SUM, y, y.layout.dtype, where)
+    weights = Modifier(program.dense(cotangent), rows.rows * rows.width, rows.width, 1)
+    rows = rows._replace(form=f"{primitive.form.upper()}_GRADIENT", weights=weights)
+    _reduce(program, rows, ids, offsets, order, primitive.partial)
+
+
+def plan_reduce_gradient(
+    program: Program,
+    primitive: SegmentReduceGradient,
+    data: Operand,
+    cotangent: Operand | None,
+    *others: Operand | None,
+) -> None:
+    ids, offsets, order, where = others
+    rows = read_rows(program, primitive, primitive.reduction, data, data.layout.dtype, where)
+    cotangents = cotangent and program.dense(cotangent)
+    rows = rows._replace(form="REDUCTION_GRADIENT", cotangents=cotangents, correction=primitive.correction)
+    _reduce(program, rows, ids, offsets, order, primitive.partial)
+
+
+def gathered_rows(
+    program: Program, primitive: GatherReduce, table: Operand, weights: Operand | None, indices: Operand
+) -> Rows:
+    rows = read_rows(program, primitive, primitive.reduction, table, primitive.operand, None)
+    gathering = Gathering(program.dense(indices), table.layout.shape[0], primitive.strict)
+    rows = rows._replace(fill=fill_bits(primitive.fill), gathering=gathering)
+    if not (weights and rows.width):
+        return rows
+    parts = rows.width // primitive.inner
+    return rows._replace(weights=modifier(program, weights, primitive.inner, primitive.weight_repeat, parts))
 
 
 def plan_gather_reduce(
@@ -61,16 +104,11 @@ def plan_gather_reduce(
     *others: Operand | None,
 ) -> None:
     ids, offsets, order = others
-    rows = read_rows(program, primitive, primitive.reduction, table, primitive.operand, None)
-    gathering = Gathering(program.dense(indices), table.layout.shape[0], primitive.strict)
-    rows = rows._replace(fill=fill_bits(primitive.fill), gathering=gathering)
+    rows = gathered_rows(program, primitive, table, weights, indices)
     if not rows.width:
         # The indices are checked all the same, by gathering a cell of scratch.
         cell, cells = program.scratch(VECTOR_BYTES), program.scratch(VECTOR_BYTES * rows.segments)
         rows = rows._replace(data=cell, strides=(0, 0, 1), misalignment=0, width=1, target=cells)
-    elif weights:
-        columns = primitive.inner // primitive.weight_repeat
-        rows = rows._replace(weights=Modifier(program.dense(weights), 0, columns, rows.width // columns))
     if primitive.bag_size is not None:
         offsets = grouping.group_evenly(program, rows.segments, primitive.bag_size)
     _reduce(program, rows, ids, offsets, order, primitive.partial)

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._primitives import GatherReduce, Grouped
-from .._reductions import PROD, Reduction
-from .._types import COMPLEX_PARTS, FLOATS, DType, Shape
+from .._reductions import MAX, MIN, PROD, SUM, Reduction
+from .._types import COMPLEX_PARTS, FLOAT32, FLOATS, INT32, DType, Shape
 from .layout import Layout, dense_strides, vector_length
-from .program import Operand, Pointer, Program, bits_of
+from .program import Argument, Operand, Pointer, Program, bits_of
+
+_GRADIENT_STATES = {MIN: ("MinTies", 2), MAX: ("MaxTies", 2), PROD: ("Factors", 4)}
 
 
 class Modifier(NamedTuple):
@@ -18,6 +20,52 @@ class Modifier(NamedTuple):
     outer_stride: int
     row_stride: int
     repeat: int
+
+    def longest_vector(self) -> int:
+        layout = self.operand.layout
+        return self.repeat if self.repeat > 1 else vector_length(layout.dtype.itemsize, layout.misalignment)
+
+
+def modifier(program: Program, weights: Operand, inner: int, repeat: int, parts: int = 1) -> Modifier:
+    """For rows of `inner` numbers of so many real `parts`."""
+    return Modifier(program.dense(weights), 0, inner // repeat, repeat * parts)
+
+
+def kind_of(modifier: Modifier | None) -> str:
+    return "ABSENT" if not modifier else "UNIFORM" if modifier.repeat > 1 else "VARYING"
+
+
+def dtype_of(operand: Operand | None, default: DType = FLOAT32) -> DType:
+    return operand.layout.dtype if operand else default
+
+
+class Match(NamedTuple):
+    """See `match.cuh`. Without a table, every cell matches."""
+
+    table: Operand | None = None
+    extremes: Operand | None = None
+    weights: Modifier | None = None
+    ids: Operand | None = None
+    reverse: bool = False
+
+    def vector_limits(self) -> list[int]:
+        layouts = [each.layout for each in (self.table, self.extremes) if each]
+        limits = [vector_length(each.dtype.itemsize, each.misalignment) for each in layouts]
+        return [*limits, self.weights.longest_vector()] if self.weights else limits
+
+    def defines(self) -> dict[str, DType | str | int]:
+        return {
+            "MATCHES": bool(self.table),
+            "MATCHED": dtype_of(self.table),
+            "MATCH_ID": dtype_of(self.ids, INT32),
+            "MATCH_WEIGHT": dtype_of(self.weights and self.weights.operand),
+            "MATCH_WEIGHT_KIND": kind_of(self.weights),
+        }
+
+    def fields(self) -> tuple[Argument, ...]:
+        weights = self.weights
+        pointers = [each and each.pointer for each in (self.table, self.extremes, weights and weights.operand)]
+        return (*pointers, weights.repeat, weights.row_stride) if weights else (*pointers, 1, 0)
 
 
 class Gathering(NamedTuple):
@@ -48,21 +96,33 @@ class Rows(NamedTuple):
     mask: Modifier | None = None
     weights: Modifier | None = None
     gathering: Gathering | None = None
-    #: With "softmax" or "log_softmax", the rows are normalized and not reduced.
+    match: Match = Match()
+    #: A `Form` of `softmax.cuh`, for a result that has a row for each of the data's.
     form: str | None = None
+    cotangents: Operand | None = None
+    #: A negative id counts from the end.
+    wraps: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the result has no cells."""
+        return not self.outer * self.width * (self.rows if self.form else self.segments)
 
     @property
     def row_bytes(self) -> int:
         return self.width * self.dtype.itemsize
 
     @property
-    def is_scaled(self) -> bool:
-        """Whether this is a product of floats, whose state keeps its exponent apart."""
-        return self.reduction is PROD and self.accumulator in FLOATS
+    def state(self) -> tuple[str, int]:
+        """The struct that holds the state of some rows, and the numbers in it."""
+        own = self.reduction.name.title(), self.reduction.fields
+        if self.form == "REDUCTION_GRADIENT":
+            return _GRADIENT_STATES.get(self.reduction, own)
+        return ("ScaledProd", 2) if self.reduction is PROD and self.accumulator in FLOATS else own
 
     @property
     def fields(self) -> int:
-        return self.reduction.fields + self.is_scaled
+        return self.state[1]
 
     @property
     def is_plain(self) -> bool:
@@ -70,8 +130,13 @@ class Rows(NamedTuple):
 
     @property
     def counted(self) -> bool:
-        """Whether a state must count its own rows. A bad index spoils a float by itself, as NaN."""
-        spoils = self.gathering and not (self.gathering.strict and self.dtype in FLOATS)
+        """Whether a state must count its own rows.
+
+        A bad index spoils a float by itself, as NaN, and a skipped one adds 0 to a sum.
+        """
+        spoils = self.gathering and not (
+            self.dtype in FLOATS if self.gathering.strict else self.reduction is SUM and self.fill == (0, 0)
+        )
         return bool(self.mask or spoils) and not self.form
 
     @property
@@ -82,10 +147,8 @@ class Rows(NamedTuple):
         """The most columns, up to a power of two, that one load of each input can move."""
         outer_stride, row_stride, column_stride = self.strides
         counts = [longest if column_stride == 1 else 1, self.width, row_stride, outer_stride]
-        for each in filter(None, (self.mask, self.weights)):
-            layout = each.operand.layout
-            counts.append(each.repeat if each.repeat > 1 else vector_length(layout.dtype.itemsize, layout.misalignment))
-        return vector_length(self.dtype.itemsize, self.misalignment, *counts)
+        counts += [each.longest_vector() for each in (self.mask, self.weights) if each]
+        return vector_length(self.dtype.itemsize, self.misalignment, *counts, *self.match.vector_limits())
 
 
 def as_real(layout: Layout) -> Layout:

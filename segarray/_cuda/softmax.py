@@ -4,13 +4,16 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from .._primitives import Softmax
+import numpy as np
+
+from .._primitives import LogsumexpGradient, Softmax, SoftmaxGradient
 from .._types import FLOAT32, FLOAT64, DType, at_least_float32
 from . import strided
 from .device import Device
 from .layout import VECTOR_BYTES, dense_strides
-from .program import Operand, Program, divide_up
-from .softmax_policy import Problem, ceil_power_of_two, share
+from .program import Operand, Program, bits_of, ceil_power_of_two, divide_up
+from .rows import dtype_of
+from .softmax_policy import Problem, share
 from .strided import Axis
 
 _NARROW_THREADS = 128
@@ -82,60 +85,105 @@ def _packing(rows: list[Axis], columns: list[Axis], operands: Sequence[Operand |
     return Packing(vector, False, 1, False)
 
 
+class Job(NamedTuple):
+    #: A `Form` of `softmax.cuh`.
+    form: str
+    axes: tuple[int, ...]
+    compute: DType
+    x: Operand
+    #: The cotangents, where the cells are `pairs`.
+    scale: Operand | None
+    mask: Operand | None
+    negates: bool = False
+    row_cotangents: Operand | None = None
+    pairs: bool = False
+    factor: float = 1.0
+
+    @property
+    def normalizes(self) -> bool:
+        return self.form != "LOGSUMEXP"
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.mask and (not self.scale or self.scale.layout.by_value or self.pairs)
+
+
 def plan(program: Program, primitive: Softmax, x: Operand, scale: Operand | None, mask: Operand | None) -> None:
-    result, shape = program.results[0], x.layout.shape
-    rank, normalizes = len(shape), primitive.form != "logsumexp"
-    written = tuple(size if normalizes or at not in primitive.axes else 1 for at, size in enumerate(shape))
+    _plan(program, Job(primitive.form.upper(), primitive.axes, primitive.compute, x, scale, mask, primitive.negates))
+
+
+def plan_logsumexp_gradient(
+    program: Program,
+    primitive: LogsumexpGradient,
+    x: Operand,
+    scale: Operand | None,
+    cotangent: Operand,
+    mask: Operand | None,
+) -> None:
+    job = Job("LOGSUMEXP_GRADIENT", primitive.axes, primitive.compute, x, scale, mask)
+    _plan(program, job._replace(row_cotangents=program.dense(cotangent)))
+
+
+def plan_gradient(
+    program: Program, primitive: SoftmaxGradient, y: Operand, cotangent: Operand, mask: Operand | None
+) -> None:
+    job = Job(f"{primitive.form.upper()}_GRADIENT", primitive.axes, primitive.compute, y, cotangent, mask)
+    _plan(program, job._replace(pairs=True, factor=primitive.factor))
+
+
+def _plan(program: Program, job: Job) -> None:
+    x, scale, result, shape = job.x, job.scale, program.results[0], job.x.layout.shape
+    written = tuple(size if job.normalizes or at not in job.axes else 1 for at, size in enumerate(shape))
     result_strides = tuple(stride * (size > 1) for size, stride in zip(written, dense_strides(written), strict=True))
-    strides = x.layout.strides, result_strides, strided.strides_of(scale, rank), strided.strides_of(mask, rank)
+    others = [strided.strides_of(each, len(shape)) for each in (scale, job.mask, job.row_cotangents)]
     # In the order of x's memory, whatever its layout.
-    axes = sorted(enumerate(strided.axes_of(shape, *strides)), key=lambda each: -abs(each[1].strides[0]))
-    rows = strided.merge([axis for at, axis in axes if at not in primitive.axes], 4)
-    columns = strided.merge([axis for at, axis in axes if at in primitive.axes], 4)
+    every = enumerate(strided.axes_of(shape, x.layout.strides, result_strides, *others))
+    axes = sorted(every, key=lambda each: -abs(each[1].strides[0]))
+    rows = strided.merge([axis for at, axis in axes if at not in job.axes], 5)
+    columns = strided.merge([axis for at, axis in axes if at in job.axes], 5)
+    cotangents = scale if job.pairs else job.row_cotangents
     types: dict[str, DType | str | int] = {
-        "FORM": primitive.form.upper(),
-        "NEGATES": primitive.negates,
+        "FORM": job.form,
+        "NEGATES": job.negates,
         "VALUE": x.layout.dtype,
-        "COMPUTE": primitive.compute,
+        "COMPUTE": job.compute,
         "RESULT": result.layout.dtype,
+        "COTANGENT": dtype_of(cotangents),
     }
     width = math.prod(axis.size for axis in columns)
-    itemsize = max(x.layout.dtype.itemsize, result.layout.dtype.itemsize * normalizes)
-    is_plain = not mask and (not scale or scale.layout.by_value)
-    rows_are_dense = x.layout.is_dense and len(columns) == 1 and (columns[0].strides[0] == 1 or width == 1)
-    if is_plain and rows_are_dense and not x.layout.misalignment and _is_narrow(width, itemsize):
+    itemsize = max(x.layout.dtype.itemsize, result.layout.dtype.itemsize * job.normalizes)
+    are_dense = all(each.layout.is_dense and not each.layout.misalignment for each in (x, scale) if each)
+    are_rows = len(columns) == 1 and (columns[0].strides[0] == 1 or width == 1)
+    if job.is_plain and are_dense and are_rows and _is_narrow(width, itemsize):
         each = divide_up(_NARROW_THREAD_BYTES, width * itemsize)
         kernel = program.kernel(
             "softmax_narrow", _NARROW_THREADS, 0, WIDTH=width, ROWS=each, SCALED=bool(scale), **types
         )
-        count = x.layout.size // width
-        arguments = x.pointer, scale and scale.pointer, result.pointer, count
+        count, number = (
+            x.layout.size // width,
+            bits_of(np.float64(job.factor)) if job.pairs else scale and scale.pointer,
+        )
+        arguments = x.pointer, number, cotangents and cotangents.pointer, result.pointer, count
         program.launch(kernel, divide_up(count, _NARROW_THREADS * each), *arguments)
     else:
-        _plan_rows(program, primitive, (x, result, scale, mask), rows, columns, types, is_plain)
+        _plan_rows(program, job, rows, columns, types)
 
 
 def _plan_rows(
-    program: Program,
-    primitive: Softmax,
-    operands: tuple[Operand, Operand, Operand | None, Operand | None],
-    rows: list[Axis],
-    columns: list[Axis],
-    types: dict[str, DType | str | int],
-    is_plain: bool,
+    program: Program, job: Job, rows: list[Axis], columns: list[Axis], types: dict[str, DType | str | int]
 ) -> None:
-    x, _, scale, mask = operands
+    operands = x, _, scale, mask = job.x, program.results[0], job.scale, job.mask
     device, itemsize = program.device, x.layout.dtype.itemsize
     count, width = (math.prod(axis.size for axis in axes) for axes in (rows, columns))
     vector, across, lanes, peels = _packing(rows, columns, operands, itemsize)
     pack_rows, along = (vector, rows[0]) if across else (1, columns[0])
-    resident_threads = _resident_threads(primitive.compute, is_plain and not across)
+    resident_threads = _resident_threads(job.compute, job.is_plain and not across)
     problem = Problem(
         count // pack_rows,
         width * pack_rows // vector,
-        vector * itemsize,
+        vector * itemsize * (1 + job.pairs),
         lanes,
-        primitive.form != "logsumexp",
+        job.normalizes,
         resident_threads * device.multiprocessors,
         has_clusters(device),
         2 * vector * peels,
@@ -156,10 +204,10 @@ def _plan_rows(
             MEMBERS=sharing.members,
             PACKS=sharing.packs,
             CHUNKED=sharing.chunks > 1,
-            TOTAL=FLOAT64 if sharing.chunks > _MOST_FLOAT32_CHUNKS else primitive.compute,
+            TOTAL=FLOAT64 if sharing.chunks > _MOST_FLOAT32_CHUNKS else job.compute,
             JOIN=sharing.join,
             CLUSTER=sharing.parts if sharing.join == "IN_CLUSTER" else 1,
-            SCALE=scale.layout.dtype if scale else FLOAT32,
+            SCALE=dtype_of(scale),
             SCALE_KIND=strided.kind_of(scale, along.strides[2]),
             MASK_KIND=strided.kind_of(mask, along.strides[3]),
             OFFSET=offset,
@@ -176,11 +224,12 @@ def _plan_rows(
     if sharing.join == "IN_GRID":
         row_blocks = min(row_blocks, kernel.resident_blocks // sharing.parts)
     blocks = row_blocks * sharing.parts
-    entry_bytes = 2 * pack_rows * primitive.compute.itemsize
+    entry_bytes = 2 * pack_rows * job.compute.itemsize
     program.launch(
         kernel,
         blocks,
-        *[each and each.pointer for each in operands],
+        *[each and each.pointer for each in (*operands, job.row_cotangents)],
+        bits_of(np.float64(job.factor)),
         program.scratch(2 * blocks * lanes * entry_bytes) if sharing.join != "ALONE" else None,
         *(count, width, sharing.parts, sharing.part_packs, sharing.stashed_chunks),
         *strided.fields([*rows, *columns], offset),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .device import Device
-from .program import divide_up
+from .program import ceil_power_of_two, divide_up
 
 #: A block of teams that are each a part of a warp.
 _WARP_TEAM_THREADS = 128
@@ -45,10 +45,6 @@ class Sharing(NamedTuple):
     packs: int
     chunks: int
     stashed_chunks: int
-
-
-def ceil_power_of_two(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
 
 
 def share(device: Device, problem: Problem) -> Sharing:

@@ -6,11 +6,11 @@ import numpy as np
 
 from .._primitives import BAD_COVER, BAD_GROUPING, BAD_INDEX
 from .._reductions import LOGSUMEXP
-from .._types import FLOAT32, INT32, INT64, SIZE_LIMIT, UINT64, DType
+from .._types import INT32, INT64, SIZE_LIMIT, UINT64, DType
 from .device import Kernel
 from .layout import VECTOR_BYTES
-from .program import Argument, Pointer, Program, bits_of, divide_up
-from .rows import Modifier, Rows
+from .program import Argument, Pointer, Program, bits_of, divide_up, floor_power_of_two
+from .rows import Modifier, Rows, dtype_of, kind_of
 
 #: Shorter rows go through shared memory, as the wide kernel's loads would be too scattered. The second limit is
 #: for rows that it could not load in whole vectors.
@@ -73,10 +73,6 @@ def tile_steps(steps: int, tiles_at_once: float, least: int, most: int) -> int:
     return min(max(divide_up(steps, max(int(waves * tiles_at_once), 1)), least), most)
 
 
-def _kind(modifier: Modifier | None) -> str:
-    return "ABSENT" if not modifier else "UNIFORM" if modifier.repeat > 1 else "VARYING"
-
-
 def _kernel(program: Program, rows: Rows, name: str, shape: tuple[int, int], **defines: DType | str | int) -> Kernel:
     gathering, (threads, blocks) = rows.gathering, shape
     return program.kernel(
@@ -84,7 +80,9 @@ def _kernel(program: Program, rows: Rows, name: str, shape: tuple[int, int], **d
         threads,
         0,
         BLOCKS=blocks,
-        REDUCTION="ScaledProd" if rows.is_scaled else rows.reduction.name.title(),
+        REDUCTION=rows.state[0],
+        FORM=rows.form or "REDUCTION_ALONE",
+        COTANGENT=dtype_of(rows.cotangents),
         COUNTED=rows.counted,
         VALUE=rows.dtype,
         ACCUMULATOR=rows.accumulator,
@@ -92,12 +90,13 @@ def _kernel(program: Program, rows: Rows, name: str, shape: tuple[int, int], **d
         TOTAL=rows.accumulator if rows.reduction is LOGSUMEXP else rows.reduction.total(rows.accumulator),
         RESULT=rows.result,
         ROW_BYTES=INT32 if abs(rows.strides[1]) * rows.dtype.itemsize < 2**31 else INT64,
-        MASK_KIND=_kind(rows.mask),
-        WEIGHT_KIND=_kind(rows.weights),
-        WEIGHT=rows.weights.operand.layout.dtype if rows.weights else FLOAT32,
+        MASK_KIND=kind_of(rows.mask),
+        WEIGHT_KIND=kind_of(rows.weights),
+        WEIGHT=dtype_of(rows.weights and rows.weights.operand),
         GATHERS=bool(gathering),
         STRICT=bool(gathering and gathering.strict),
         INDEX=gathering.indices.layout.dtype if gathering else INT32,
+        **rows.match.defines(),
         **defines,
     )
 
@@ -112,24 +111,21 @@ def _walk_staged(program: Program, rows: Rows) -> Walk:
     vector, slices = rows.vector(VECTOR_BYTES // rows.accumulator.itemsize), divide_up(rows.width, 32)
     columns = divide_up(rows.width, slices * vector) * vector
     defines: dict[str, DType | str | int] = {"COLUMNS": columns, "VECTOR": vector, "STAGE_BYTES": _STAGE_BYTES}
-    if rows.form:
-        kernel = _kernel(program, rows, "segment_softmax", _STAGED_SHAPE, FORM=rows.form.upper(), **defines)
-    else:
-        kernel = _kernel(program, rows, "reduce_staged", _STAGED_SHAPE, **defines)
+    kernel = _kernel(program, rows, "segment_spread" if rows.form else "reduce_staged", _STAGED_SHAPE, **defines)
     most = _STAGE_BYTES // (columns * rows.accumulator.itemsize) - 2
     return Walk(kernel, most // 8, most, 1, divide_up(rows.width, columns))
 
 
 def _walk_wide(program: Program, rows: Rows) -> Walk:
     # No more states than stay in registers.
-    longest = min(32 // rows.accumulator.itemsize, 1 << (64 // rows.state_bytes).bit_length() - 1)
+    longest = min(32 // rows.accumulator.itemsize, floor_power_of_two(64 // rows.state_bytes))
     vector = rows.vector(longest)
     kernel = _kernel(program, rows, "reduce_wide", _WIDE_SHAPE, VECTOR=vector)
     lanes, most_lanes, slice_by_slice = rows.width // vector, 32, False
     if rows.gathering and rows.rows > 2 * rows.gathering.bound:
         cached = int(program.device.cache_bytes * _CACHE_SHARE) // max(rows.gathering.bound, 1)
         if _LEAST_SLICE_BYTES <= cached < rows.row_bytes:
-            most_lanes, slice_by_slice = min((1 << cached.bit_length() - 1) // (vector * rows.dtype.itemsize), 32), True
+            most_lanes, slice_by_slice = min(floor_power_of_two(cached) // (vector * rows.dtype.itemsize), 32), True
     slices = divide_up(lanes, most_lanes)
     team_lanes = most_lanes if slice_by_slice else divide_up(lanes, slices)
     # Larger states need longer tiles to keep their heads and tails small beside the data.
@@ -142,7 +138,7 @@ def _modifier_fields(modifier: Modifier | None) -> tuple[Argument, ...]:
 
 
 def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
-    if not rows.outer * rows.width * (rows.rows if rows.form else rows.segments):
+    if rows.is_empty:
         # With no batches, the launch only checks the offsets.
         rows = rows._replace(outer=0, width=1)
     if rows.form or (is_narrow(rows) and not rows.is_plain):
@@ -164,7 +160,9 @@ def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
         kernel,
         blocks,
         *(rows.data, *rows.strides, *_modifier_fields(rows.mask), *_modifier_fields(rows.weights)),
-        *(indices and indices.pointer, bound, grouping.offsets, grouping.order, grouping.sorted_data, rows.target),
+        *(indices and indices.pointer, bound, *rows.match.fields(), rows.match.ids and rows.match.ids.pointer),
+        *(rows.match.reverse, rows.cotangents and rows.cotangents.pointer),
+        *(grouping.offsets, grouping.order, grouping.sorted_data, rows.target),
         *map(program.scratch, scratch),
         *(rows.outer, rows.rows, rows.width, rows.segments, tiles, nodes, size, grouping.partial),
         *(walk.slices, walk.team_lanes, walk.slice_by_slice, *rows.fill, bits_of(np.float64(rows.correction))),

@@ -10,7 +10,7 @@ options with defaults at its end, and change in no other way.
 from .dense import affine, logsumexp_gradient, softmax, softmax_gradient
 from .edges import edge_dot, edge_sum, gather_reduce
 from .grouping import group_ids, group_runs, segment_count, segment_ids
-from .index import gather, scatter, take, take_gradient
+from .index import gather, scatter, take
 from .parameters import Operation, Parameters, parameters
 from .segments import (
     segment_broadcast,
@@ -44,7 +44,6 @@ __all__ = [
     "softmax",
     "softmax_gradient",
     "take",
-    "take_gradient",
 ]
 
 ALL: tuple[Operation, ...] = tuple(globals()[name] for name in __all__ if name.islower() and name != "parameters")

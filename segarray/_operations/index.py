@@ -1,12 +1,9 @@
 """Reading and writing by index."""
 
-from dataclasses import replace
-
-from .._primitives import Gather, Scatter, SegmentReduce, Take
+from .._primitives import Gather, Scatter, Take
 from .._reductions import BY_NAME
 from .._types import BOOL, COMPLEX_PARTS, FLOATS, Defaults, DType, Shape, Spec
 from .checks import broadcast_shape, check_broadcasts, check_integers, normalize_axis, read_constant
-from .segments import segment_reduce
 
 
 def take(defaults: Defaults, x: Spec, indices: Spec, axis: int | None, strict: bool, fill: str | None) -> Take:
@@ -17,13 +14,6 @@ def take(defaults: Defaults, x: Spec, indices: Spec, axis: int | None, strict: b
     axis = normalize_axis(axis or 0, len(x.shape))
     result = Spec((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     return Take("take", (result,), axis, strict, strict, None if fill is None else read_constant(fill, x.dtype))
-
-
-def take_gradient(
-    defaults: Defaults, cotangent: Spec, indices: Spec, size: int, axis: int, strict: bool
-) -> SegmentReduce:
-    summed = segment_reduce(defaults, cotangent, indices, None, None, None, size, None, True, axis, "segment_sum")
-    return replace(summed, wraps=strict and indices.dtype.kind == "i")
 
 
 def gather(

@@ -29,7 +29,9 @@ def segment_reduce(
     correction: float = 0.0,
     fill: str | None = None,
     dtype: DType | None = None,
+    wraps: bool = False,
 ) -> SegmentReduce:
+    """Only a sum without `where` may wrap, as the gradient of a take does."""
     reduction = reduction_of(function)
     rows = align(function, data.shape, ids, offsets, order, where, num_segments, end, partial, axis)
     result = reduction.result_dtype(data.dtype, defaults) if dtype is None else dtype
@@ -46,6 +48,7 @@ def segment_reduce(
         empty_value(reduction, fill, result),
         repeatable,
         correction,
+        wraps,
     )
 
 
@@ -143,6 +146,7 @@ def segment_broadcast(
     rows: int | None,
     axis: int,
     fill: str = "0",
+    wraps: bool = False,
 ) -> SegmentBroadcast:
     """Only a grouping with no `order` needs `rows`."""
     start = normalize_axis(axis, len(values.shape))
@@ -157,5 +161,5 @@ def segment_broadcast(
         shape = (rows,)
     result = Spec((*values.shape[:start], *shape, *values.shape[start + 1 :]), values.dtype)
     return SegmentBroadcast(
-        "segment_broadcast", (result,), start, False, False, read_constant(fill, values.dtype), shape
+        "segment_broadcast", (result,), start, wraps, False, read_constant(fill, values.dtype), shape
     )

@@ -76,7 +76,8 @@ def _grouped(each: _Batch) -> Any:
     named = {name: each.merge(x, axis) if name in by_segment else xp.moveaxis(x, 0, axis) for name, x in named.items()}
     if "where" in call.specs:
         named["where"] = each.whole("where") if masks_rows else xp.moveaxis(each.whole("where"), 0, axis)
-    result = each.run(ids=each.apart(call.ids, count), num_segments=each.size * count, axis=axis, **named)
+    ids = each.ops.unwrapped(call.ids, count) if call.named.get("wraps") else call.ids
+    result = each.run(ids=each.apart(ids, count), wraps=False, num_segments=each.size * count, axis=axis, **named)
     return each.split(result, axis, count) if reduces else xp.moveaxis(result, axis, 0)
 
 
@@ -99,24 +100,11 @@ def _lookup(each: _Batch) -> Any:
         return each.run(axis=axis + 1)
     if table not in each.batched:
         return xp.moveaxis(each.run(axis=axis), axis, 0)
-    picks = call.named[indices]
+    picks = each.ops.unwrapped(call.ids, shape[axis]) if call.named.get("wraps") else call.named[indices]
     flat = xp.reshape(picks, (each.size, *[1] * axis, -1, *[1] * (len(shape) - axis - 1)))
     named = {"x": call.named[table], "indices": flat, "axis": axis + 1, "strict": call.named.get("strict", False)}
     result = each.ops.run(operations.gather, call, function="take_along_axis", **named)
     return xp.reshape(result, (each.size, *shape[:axis], *picks.shape[1:], *shape[axis + 1 :]))
-
-
-def _take_gradient(each: _Batch) -> Any:
-    call, xp = each.call, each.xp
-    if "indices" not in each.batched:
-        return each.run(axis=call.axis + 1)
-    if not each.fits(call.size):
-        return None
-    indices = each.ops.signed(call.indices)
-    indices = each.apart(xp.where(indices < 0, indices + call.size, indices) if call.strict else indices, call.size)
-    cotangent = xp.moveaxis(each.whole("cotangent"), 0, call.axis)
-    result = each.run(cotangent=cotangent, indices=indices, size=each.size * call.size, strict=False)
-    return each.split(result, call.axis, call.size)
 
 
 def _elementwise_index(each: _Batch) -> Any:
@@ -184,7 +172,6 @@ _RULES: dict[Operation, Callable[[_Batch], Any]] = {
     operations.segment_count: _count,
     operations.segment_broadcast: _lookup,
     operations.take: _lookup,
-    operations.take_gradient: _take_gradient,
     operations.gather: _elementwise_index,
     operations.scatter: _elementwise_index,
     operations.softmax: _dense,

@@ -66,6 +66,14 @@ class Ops(ABC):
         """Indices of a type that holds -1 and every bound. Those that it cannot hold become negative."""
         return indices if self.spec(indices).dtype in (INT32, INT64) else self.cast(indices, self.defaults().integer)
 
+    def unwrapped(self, indices: Any, bound: int) -> Any:
+        """With the negative ones counted from the end."""
+        return (
+            self.xp.where(indices < 0, self.signed(indices) + bound, self.signed(indices))
+            if self.spec(indices).dtype.kind == "i"
+            else indices
+        )
+
     def full(self, shape: Shape, value: float, dtype: DType, like: Any) -> Any:
         return self.xp.full(shape, value, dtype=self.dtype(dtype), device=self.device(like))
 

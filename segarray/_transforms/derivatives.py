@@ -26,7 +26,6 @@ _RULES: dict[Operation, Rule] = {
     operations.edge_sum: edges.edge_sum,
     operations.edge_dot: edges.edge_dot,
     operations.take: index.take,
-    operations.take_gradient: index.take_gradient,
     operations.gather: index.gather,
     operations.scatter: index.scatter,
     operations.softmax: dense.softmax,
@@ -50,8 +49,8 @@ def reads(call: Call, wanted: Collection[str]) -> set[str]:
     match call.operation:
         case operations.take | operations.gather:
             return inputs - {"x"}
-        case operations.segment_broadcast | operations.take_gradient:
-            return inputs - {"values", "cotangent"}
+        case operations.segment_broadcast:
+            return inputs - {"values"}
         case operations.segment_reduce if reduction_of(call.function).linear:
             return inputs - {"data"}
         case operations.segment_softmax:

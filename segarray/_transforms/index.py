@@ -10,22 +10,16 @@ from .calls import Call, Ops
 from .linear import IDENTITY, Linear, Maps, scaled, symmetric
 
 
-def _taking(ops: Ops, call: Call, size: int, axis: int) -> Linear:
-    return Linear(
-        lambda t: ops.run(operations.take, call, x=t, axis=axis, fill="0"),
-        lambda g: ops.run(operations.take_gradient, call, cotangent=g, size=size, axis=axis),
-    )
-
-
 def take(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
     shape = call.specs["x"].shape
-    axis = (call.axis or 0) % len(shape)
-    return {"x": _taking(ops, call, shape[axis], axis)}
-
-
-def take_gradient(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
-    push, pull = _taking(ops, call, call.size, call.axis)
-    return {"cotangent": Linear(pull, push)}
+    axis, wraps = (call.axis or 0) % len(shape), call.strict and call.specs["indices"].dtype.kind == "i"
+    named = {"ids": call.indices, "num_segments": shape[axis], "partial": True, "axis": axis, "wraps": wraps}
+    return {
+        "x": Linear(
+            lambda t: ops.run(operations.take, call, x=t, fill="0"),
+            lambda g: ops.run(operations.segment_reduce, data=g, function="segment_sum", **named),
+        )
+    }
 
 
 def _scatter(ops: Ops, x: Any, values: Any, indices: Any, axis: int, reduce: str | None) -> Any:
@@ -51,9 +45,7 @@ def gather(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
     def pull(g: Any) -> Any:
         indices, full = call.indices, shape
         if call.function == "take_along_axis":
-            if call.strict:
-                indices = ops.signed(indices)
-                indices = xp.where(indices < 0, indices + shape[axis], indices)
+            indices = ops.unwrapped(indices, shape[axis]) if call.strict else indices
             indices, full = xp.broadcast_to(indices, g.shape), (*g.shape[:axis], shape[axis], *g.shape[axis + 1 :])
         # Where x was broadcast there is more to sum, so nothing is rounded yet.
         return _adding(ops, full, indices, axis).push(g if full == shape else ops.widen(g))

@@ -1,21 +1,45 @@
-// Softmax within segments. A cooperative launch.
+// Giving each cell a function of its value and of its segment's state: a softmax, or a gradient. A cooperative launch.
 //
-// A segment inside one tile is read once and normalized on the stage. Only the rows of heads and tails are read
-// again, once their segments have been joined.
+// A segment inside one tile is read once and mapped on the stage. Only the rows of heads and tails are read again,
+// once their segments have been joined. With PAIRS the stage has room only for sums, and the pairs come from the cache.
 #include "stage_walk.cuh"
 
 using Normalize = Normalizer<FORM, Cell>;
+
+template <class S> auto map_of(const Arguments& a, const S& state, i64 batch, u32 segment, i64 column) {
+  if constexpr (FORM == REDUCTION_GRADIENT) {
+    const COTANGENT* cotangent = a.cotangents + (batch * a.segments + segment) * a.width + column;
+    return Slope<S>::of(state, a.cotangents ? convert<Cell>(load(cotangent)) : 1, a.correction);
+  } else if constexpr (PAIRS) {
+    return Normalize({0, state.value});
+  } else {
+    return Normalize(state);
+  }
+}
+
+template <class Map> void write_cells(Result* to, const Cells& cells, const Map (&maps)[VECTOR]) {
+  Result results[VECTOR];
+#pragma unroll
+  for (int v = 0; v < VECTOR; ++v) {
+    Cell result;
+    if constexpr (PAIRS) result = maps[v](convert<Cell>(cells.pack[v]), convert<Cell>(cells.weights[v]));
+    else result = maps[v](cells.value(v));
+    results[v] = convert<Result>(cells.presence(v) ? result : Normalize::left_out());
+  }
+  store<STREAMING>(to, results);
+}
 
 inline Result* result_at(const Arguments& a, i64 batch, u32 row, i64 column) {
   return a.result + (batch * a.rows + row) * a.width + column;
 }
 
-inline void normalize_piece(Stage& stage, const Piece& piece, const State& state) {
-  const Normalize normalize(state);
+template <class Map> void map_piece(Stage& stage, const Piece& piece, const Map& map) {
   stage.for_runs(piece, [&](const Run& run, u32) {
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
-      const Cell result = MAY_LACK && !run.presences[i] ? Normalize::left_out() : normalize(run.values[i]);
+      Cell result;
+      if constexpr (PAIRS) result = map.term;
+      else result = MAY_LACK && !run.presences[i] ? Normalize::left_out() : map(run.values[i]);
       if (run.held[i]) stage.cells[run.first + i * run.step] = result;
     }
   });
@@ -32,6 +56,16 @@ inline void write_stage(const Arguments& a, const Cover& cover, Stage& stage, co
   if (!sweep.active) return;
   const u32* order = cover.order(a);
   Result* result = result_at(a, unit.batch, 0, unit.first_column + sweep.column);
+  if constexpr (PAIRS) {
+    const Source source(a, cover, unit.batch, unit.first_column + sweep.column);
+    return sweep.read(source, start + begin, start + end, [&](u32 position, Origin origin, const Cells& cells) {
+      Cell sums[VECTOR];
+      Normalize maps[VECTOR];
+      fetch(sums, stage.cells + (position - start) * COLUMNS + sweep.column);
+      for_columns<VECTOR>([&](int v) { maps[v] = Normalize({0, sums[v]}); });
+      write_cells(result + origin.row * a.width, cells, maps);
+    });
+  }
 #pragma unroll 4
   for (u32 row = begin + sweep.row; row < end; row += sweep.SWEEP) {
     Cell cells[VECTOR];
@@ -54,17 +88,14 @@ inline void write_edges(const Arguments& a, const Cover& cover) {
     const Sweep<32> sweep(a, unit.first_column);
     if (begin == end || !sweep.active) continue;
     const i64 column = unit.first_column + sweep.column;
+    const u32 last_tile = is_tail ? edges.tail_tile : unit.tile;
     State states[VECTOR];
-    fetch(states, a.heads + (unit.batch * a.tiles + (is_tail ? edges.tail_tile : unit.tile)) * a.width + column);
-    Normalize normalizers[VECTOR];
-#pragma unroll
-    for (int v = 0; v < VECTOR; ++v) normalizers[v] = Normalize(states[v]);
+    fetch(states, a.heads + (unit.batch * a.tiles + last_tile) * a.width + column);
+    decltype(map_of(a, *states, 0, 0, 0)) maps[VECTOR];
+    for_columns<VECTOR>(
+        [&](int v) { maps[v] = map_of(a, states[v], unit.batch, a.splits[last_tile].segment, column + v); });
     sweep.read(Source(a, cover, unit.batch, column), begin, end, [&](u32, Origin origin, const Cells& cells) {
-      Result results[VECTOR];
-#pragma unroll
-      for (int v = 0; v < VECTOR; ++v)
-        results[v] = convert<Result>(cells.presence(v) ? normalizers[v](cells.value(v)) : Normalize::left_out());
-      store<STREAMING>(result_at(a, unit.batch, origin.row, column), results);
+      write_cells(result_at(a, unit.batch, origin.row, column), cells, maps);
     });
   }
 }
@@ -81,14 +112,15 @@ inline void write_dropped(const Arguments& a, const Cover& cover) {
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) segment_softmax(const Arguments a) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) segment_spread(const Arguments a) {
   const Cover cover(a);
   if (!cover.fits(a)) return refuse(a, cover, a.rows);
   write_dropped(a, cover);
   const u32 spans = walk_tiles(
       a, cover,
-      [&](Stage& stage, const Unit&, const Tile&, const Piece& piece, const State& state) {
-        normalize_piece(stage, piece, state);
+      [&](Stage& stage, const Unit& unit, const Tile& tile, const Piece& piece, const State& state) {
+        const u32 segment = tile.first.segment + piece.number;
+        map_piece(stage, piece, map_of(a, state, unit.batch, segment, unit.first_column + piece.column));
       },
       [&](Stage& stage, const Unit& unit, const Tile& tile) { write_stage(a, cover, stage, unit, tile); });
   if (a.tiles == 1) return;

@@ -1,0 +1,69 @@
+// Dot products of the two rows that each edge names. A team of LANES lanes has one run of columns of a few edges.
+// With APART, each column is a run of its own, and a lane has VECTOR of them.
+#include "collectives.cuh"
+#include "grouping.cuh"
+#include "match.cuh"
+
+using Result = RESULT;
+
+struct Arguments {
+  const LEFT* left;
+  const RIGHT* right;
+  const SOURCE* sources;
+  const TARGET* targets;
+  Match match;
+  Result* result;
+  i64 edges, width, run, runs, left_rows, right_rows;
+};
+
+constexpr int SUMS = APART ? VECTOR : 1;
+
+extern "C" __global__ void __launch_bounds__(THREADS) edge_dot(const Arguments a) {
+  const u64 team = thread_in_grid() / LANES;
+  const u64 group = team >> 32 ? team / a.runs : u32(team) / u32(a.runs), run = team - group * a.runs;
+  const u32 member = threadIdx.x % LANES;
+  const i64 first = group * EDGES;
+
+  u32 sources[EDGES], targets[EDGES];
+  bool found[EDGES];
+#pragma unroll
+  for (int i = 0; i < EDGES; ++i) {
+    const i64 edge = lesser(first + i, a.edges - 1);
+    const auto source = load(a.sources + edge);
+    const auto target = load(a.targets + edge);
+    found[i] = first + i < a.edges && in_range(source, a.left_rows) && in_range(target, a.right_rows);
+    sources[i] = source, targets[i] = target;
+  }
+
+  ACCUMULATOR sums[EDGES][SUMS] = {};
+#pragma unroll 1
+  for (i64 column = run * a.run + member * VECTOR; column < (run + 1) * a.run; column += LANES * VECTOR) {
+    Pack<LEFT, VECTOR> left[EDGES] = {};
+    Pack<RIGHT, VECTOR> right[EDGES] = {};
+    u32 matches[EDGES] = {};
+#pragma unroll
+    for (int i = 0; i < EDGES; ++i) {
+      if (!found[i]) continue;
+      left[i] = left->load(a.left + sources[i] * a.width + column);
+      right[i] = right->load(a.right + targets[i] * a.width + column);
+      matches[i] = a.match.at<VECTOR>(sources[i], targets[i], first + i, column, a.width);
+    }
+#pragma unroll
+    for (int i = 0; i < EDGES; ++i) {
+#pragma unroll
+      for (int v = 0; v < VECTOR; ++v)
+        if (!MATCHES || matches[i] >> v & 1)
+          sums[i][v % SUMS] += convert<ACCUMULATOR>(left[i][v]) * convert<ACCUMULATOR>(right[i][v]);
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < EDGES; ++i) {
+    Result results[SUMS];
+#pragma unroll
+    for (int flip = 1; flip < LANES; flip *= 2) sums[i][0] += from_opposite_lane(sums[i][0], flip);
+#pragma unroll
+    for (int v = 0; v < SUMS; ++v) results[v] = convert<Result>(sums[i][v]);
+    if (member == 0 && first + i < a.edges) store(a.result + ((first + i) * a.runs + run) * SUMS, results);
+  }
+}
