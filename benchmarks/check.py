@@ -15,12 +15,15 @@ CHUNK = 2**25
 
 def as_tensor(result: Any) -> torch.Tensor:
     synchronize(result)
+    result = getattr(result, "gradient", result)
+    if torch.is_tensor(result):
+        return result.detach()
     return torch.as_tensor(result) if isinstance(result, np.ndarray | np.generic) else torch.from_dlpack(result)
 
 
 def mismatch(result: Any, expected: Expected) -> str | None:
     """What is wrong with the values, if anything."""
-    got = as_tensor(result)
+    got = expected.sample(as_tensor(result))
     if got.shape != expected.values.shape:
         return f"shape {tuple(got.shape)}, not {tuple(expected.values.shape)}"
     got, want = got.reshape(-1), expected.values.reshape(-1)
@@ -38,14 +41,14 @@ def mismatch(result: Any, expected: Expected) -> str | None:
     return None
 
 
-def fault(run: Callable[[], torch.Tensor], expected: Expected, repeatable: bool) -> str | None:
-    """Which of segarray's promises a call on tensors breaks, if any."""
-    result = run()
+def fault(run: Callable[[], Any], expected: Expected, repeatable: bool) -> str | None:
+    """Which of segarray's promises a call breaks, if any."""
+    result = as_tensor(run())
     earlier = result.clone()
     # The next result is likely to reuse this memory, where right values would hide unwritten ones.
     result.fill_(torch.nan if result.is_floating_point() else 111)
     del result
-    result = run()
+    result = as_tensor(run())
     if result.dtype != expected.dtype:
         return f"dtype {result.dtype}, not {expected.dtype}"
     wrong = mismatch(result, expected)

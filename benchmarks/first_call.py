@@ -52,7 +52,7 @@ def _probe(suite: str, kind: str, device: str, scale: str) -> dict:
     from .suites import SUITES
     from .timing import batch
 
-    plan = Plan(suite, kind, device, float(scale), f"^{SUITES[suite].first_call}$")
+    plan = Plan(suite, kind, device, float(scale), only=f"^{SUITES[suite].first_call}$")
     (case,) = plan.cases()
     with bound(case.rows[0].ours, plan.inputs(case)) as run:
         return {"seconds": batch(run) / 1e6, "imports": imports}

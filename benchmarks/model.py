@@ -2,11 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a suite needs to know to make its cases."""
+
+    suite: str
+    #: Which rows and peers: those meant for the "gpu" or for the "cpu".
+    kind: str
+    #: Where the tensors are: "cuda" or "cpu".
+    device: str
+    scale: float = 1.0
+    graph: Path | None = None
+    #: For cases drawn at random.
+    seed: int = 0
+    count: int = 150
 
 
 class Draw:
@@ -50,6 +66,10 @@ class Call:
     when: Callable[[Any], bool] = lambda inputs: True
     context: Callable[[], AbstractContextManager] = nullcontext
 
+    @property
+    def title(self) -> str:
+        return f"{self.library} {self.name}"
+
 
 def ours(function: Callable[..., Any], arguments: str, **options: Any) -> Call:
     return Call("torch", "segarray", function, arguments, **options)
@@ -63,6 +83,9 @@ class Expected:
     dtype: torch.dtype
     absolute: torch.Tensor | float = 0.0
     relative: float = 0.0
+    #: If `values` is only part of the result: what picks that part, and the number of elements in the whole.
+    sample: Callable[[torch.Tensor], torch.Tensor] = lambda result: result
+    elements: int | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +116,10 @@ class Case:
     section: str = "headline"
     #: Whether to time segarray on other libraries' arrays too.
     other_arrays: bool = False
+    #: About the most bytes that the case needs at once, if that limits how many can be compiled side by side.
+    footprint: float = 0
+    #: What the summary groups the rows by.
+    tags: dict[str, str] = field(default_factory=dict)
 
     def key(self, row: Row) -> str:
         return f"{self.name}/{row.column}"
@@ -117,10 +144,13 @@ class Target:
 @dataclass(frozen=True)
 class Suite:
     title: str
-    #: The cases for "gpu" or "cpu", and for a graph file if there is one.
-    cases: Callable[[str, Path | None], Sequence[Case]]
+    cases: Callable[[Selection], Sequence[Case]]
     targets: dict[str, Sequence[Target]]
     #: The row to time in a fresh process.
-    first_call: str
+    first_call: str | None
     #: What the columns mean, in Markdown.
     legend: str
+    #: Whether the rows are listed from the worst speed-up to the best.
+    ranked: bool = False
+    #: Whether rows get fewer and shorter batches and, for a GPU, a process that can be replaced.
+    brief: bool = False

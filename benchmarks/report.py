@@ -1,8 +1,12 @@
 """What a run prints. It is terse so that a whole suite fits in a short log; the JSON has everything."""
 
-from .summary import failures, fastest_peer, number, peer_errors, speedup, summary
+from . import ranking
+from .figures import fastest_peer, is_large, number, speedup
+from .suites import SUITES
+from .summary import failures, peer_errors, summary
 
 _MOST_PROBLEMS = 6
+_WORST_LARGE, _WORST_SMALL = 25, 8
 
 
 def heading(run: dict) -> str:
@@ -37,8 +41,20 @@ def _capped(prefix: str, lines: list[str], width: int) -> list[str]:
     return [f"{prefix} {line[:width]}" for line in lines[:_MOST_PROBLEMS] + more]
 
 
+def _ranking(run: dict) -> list[str]:
+    rows, lines = ranking.ranked(run["rows"]), []
+    for tag in ranking.TAGS:
+        groups = (f"{name} {mean} ({count})" for name, count, mean, *_ in ranking.by_tag(run, tag) if mean)
+        lines.append(f"Large, by {tag}: {', '.join(groups)}")
+    large, small = list(filter(is_large, rows)), [row for row in rows if not is_large(row)]
+    lines += ["Worst large cases:", *map(row_line, large[:_WORST_LARGE])]
+    return [*lines, "Worst small cases:", *map(row_line, small[:_WORST_SMALL])]
+
+
 def closing(run: dict) -> str:
     lines = [f"-- {run['suite']}: {len(run['rows'])} rows in {run.get('seconds', 0):.0f} s", *summary(run)]
+    lines += ["The peers' times come from an earlier run."] if run.get("borrowed") else []
+    lines += _ranking(run) if SUITES[run["suite"]].ranked else []
     if timed := [row for row in run["rows"] if "first_us" in row]:
         slowest = max(timed, key=lambda row: row["first_us"])
         lines.append(f"Slowest first call in the run: {slowest['first_us'] / 1e6:.2f} s on {slowest['key']}")

@@ -22,6 +22,7 @@ def load(paths: list[Path]) -> list[dict]:
                 raise SystemExit(f"cannot merge runs on {earlier['hardware']} and {run['hardware']}")
             run["rows"] = list({row["key"]: row for row in earlier["rows"] + run["rows"]}.values())
             run["commands"] = list(dict.fromkeys(earlier["commands"] + run["commands"]))
+            run["borrowed"] = run.get("borrowed") or earlier.get("borrowed")
             run["first_call"] = run["first_call"] or earlier["first_call"]
         merged[run["suite"], run["kind"]] = run
     return list(merged.values())

@@ -5,24 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import geometric_mean
 
+from . import ranking
+from .figures import goal, is_large, speedup
 from .model import Target
 from .suites import SUITES
-
-LARGE_FLOOR_US = 25
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}"
-
-
-def fastest_peer(row: dict) -> tuple[str, dict] | None:
-    timed = [(name, peer) for name, peer in row["peers"].items() if "us" in peer]
-    return min(timed, key=lambda item: item[1]["us"], default=None)
-
-
-def speedup(row: dict) -> float | None:
-    peer = fastest_peer(row)
-    return peer[1]["us"] / row["us"] if peer and "us" in row else None
 
 
 def failures(run: dict) -> list[str]:
@@ -31,24 +17,18 @@ def failures(run: dict) -> list[str]:
     return found + [f"first call, {state}: {probe['error']}" for state, probe in probes if "error" in probe]
 
 
-def _goal(value: float, goal: float | None, most: bool = False) -> str:
-    if goal is None:
-        return ""
-    return f" [goal {goal:.3g}: {'met' if (value <= goal if most else value >= goal) else 'MISSED'}]"
-
-
 def _group(target: Target, rows: list[dict], by_key: dict[str, dict]) -> Iterator[str]:
     if speedups := {row["key"]: speedup(row) for row in rows if speedup(row)}:
         mean, worst = geometric_mean(speedups.values()), min(speedups, key=speedups.get)
-        yield f"{mean:.2f}x the fastest peer{_goal(mean, target.mean_speedup)}"
-        yield f"worst {speedups[worst]:.2f}x on {worst}{_goal(speedups[worst], target.least_speedup)}"
+        yield f"{mean:.2f}x the fastest peer{goal(mean, target.mean_speedup)}"
+        yield f"worst {speedups[worst]:.2f}x on {worst}{goal(speedups[worst], target.least_speedup)}"
     if target.large:
         floors = {row["key"]: row["us"] / row["floor"] for row in rows}
         worst = max(floors, key=floors.get)
         yield f"{geometric_mean(floors.values()):.2f} floors"
-        yield f"most {floors[worst]:.2f} on {worst}{_goal(floors[worst], target.most_floors, most=True)}"
+        yield f"most {floors[worst]:.2f} on {worst}{goal(floors[worst], target.most_floors, most=True)}"
     if target.against:
-        template, goal = target.against
+        template, most = target.against
         ratios = {}
         for row in rows:
             if other := by_key.get(template.format(case=row["key"].partition("/")[0])):
@@ -56,7 +36,7 @@ def _group(target: Target, rows: list[dict], by_key: dict[str, dict]) -> Iterato
                 ratios[f"{other['key']} on {row['key']}"] = row["us"] / other["us"] * sizes
         if ratios:
             worst = max(ratios, key=ratios.get)
-            yield f"at most {ratios[worst]:.2f} times {worst}{_goal(ratios[worst], goal, most=True)}"
+            yield f"at most {ratios[worst]:.2f} times {worst}{goal(ratios[worst], most, most=True)}"
 
 
 def _groups(run: dict) -> Iterator[str]:
@@ -65,7 +45,7 @@ def _groups(run: dict) -> Iterator[str]:
     groups += [("held-out", Target("Held-out rows", "")), ("graph", Target("Real graph", ""))]
     for section, target in groups:
         rows = [row for key, row in by_key.items() if row["section"] == section and re.search(target.pattern, key)]
-        rows = [row for row in rows if (row["floor"] > LARGE_FLOOR_US) == target.large]
+        rows = [row for row in rows if is_large(row) == target.large]
         if rows and (parts := list(_group(target, rows, by_key))):
             yield f"{target.name} ({len(rows)}): {', '.join(parts)}"
 
@@ -90,7 +70,7 @@ def _other_arrays(rows: list[dict]) -> Iterator[str]:
     for row in rows:
         for name, found in row["arrays"].items():
             if "us" in found and "us" in row:
-                size = "large" if row["floor"] > LARGE_FLOOR_US else "small"
+                size = "large" if is_large(row) else "small"
                 ratios[f"{name} {size}"].append(found["us"] / row["us"])
     if ratios:
         parts = (f"{name} {geometric_mean(values):.2f}" for name, values in sorted(ratios.items()))
@@ -108,4 +88,6 @@ def peer_errors(run: dict) -> list[str]:
 
 
 def summary(run: dict) -> list[str]:
+    if SUITES[run["suite"]].ranked:
+        return list(ranking.lines(run))
     return [*_groups(run), *_scratch(run["rows"]), *_first_calls(run), *_other_arrays(run["rows"])]

@@ -1,5 +1,5 @@
 """The suites, by name."""
 
-from . import dense, fused, segments
+from . import dense, fused, segments, sweep
 
-SUITES = {"segments": segments.SUITE, "dense": dense.SUITE, "fused": fused.SUITE}
+SUITES = {"segments": segments.SUITE, "dense": dense.SUITE, "fused": fused.SUITE, "sweep": sweep.SUITE}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import bfloat16, float16, float32, float64, int32, int64
 
 import segarray as sa
 
-from ..model import Call, Case, Draw, Expected, Row, Suite, Target, ours
+from ..model import Call, Case, Draw, Expected, Row, Selection, Suite, Target, ours
 from .grouped import describe
 
 _FAMILY = ("softmax", "log_softmax", "softmin", "logsumexp")
@@ -40,7 +39,7 @@ def _expected(name: str, inputs) -> Expected:
     return expected_probabilities(x.sub_(total).exp_(), inputs.x.dtype)
 
 
-def _softmax_peers(name: str) -> list[Call]:
+def softmax_peers(name: str) -> list[Call]:
     negate = name == "softmin"
     plain = "softmax" if negate else name
     function = getattr(torch.nn.functional if negate else torch, name)
@@ -76,7 +75,7 @@ def _softmax_peers(name: str) -> list[Call]:
 
 def _softmax_row(name: str) -> Row:
     call = ours(getattr(sa, name), "x axis")
-    return Row(name, call, _softmax_peers(name), lambda x: x.x.nbytes, partial(_expected, name))
+    return Row(name, call, softmax_peers(name), lambda x: x.x.nbytes, partial(_expected, name))
 
 
 def _scaled(draw: Draw, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -179,9 +178,9 @@ def _affine(name: str, size: int, dtype: torch.dtype = float32, **options) -> Ca
     )
 
 
-def _cases(kind: str, graph: Path | None) -> list[Case]:
+def _cases(chosen: Selection) -> list[Case]:
     apart, others = {"section": "held-out"}, {"other_arrays": True}
-    if kind == "cpu":
+    if chosen.kind == "cpu":
         return [
             _softmax("w10", (2_000_000, 10), float32),
             _softmax("w50k", (512, 50_257), float32, **others),

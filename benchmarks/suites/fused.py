@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -11,7 +10,7 @@ from torch import float16, float32, float64
 
 import segarray as sa
 
-from ..model import Call, Case, Draw, Expected, Row, Suite, Target, ours
+from ..model import Call, Case, Draw, Expected, Row, Selection, Suite, Target, ours
 from . import segment_peers, segments
 from .dense import expected_logarithms, expected_probabilities
 from .grouped import Grouped, describe, offsets_of, spread
@@ -209,7 +208,8 @@ _SOFTMAX_SHAPES = {
 _GATHERED = ("citation", "citation-bf16", "products", "molecules", "hub", "small", "wide", "narrow")
 
 
-def _cases(kind: str, graph: Path | None) -> list[Case]:
+def _cases(chosen: Selection) -> list[Case]:
+    kind, graph = chosen.kind, chosen.graph
     softmax, gather, reductions = _softmax_rows(kind), [_gather_row(kind)], _reduction_rows()
 
     def case(name: str, shape: tuple, rows: list[Row], **options) -> Case:

@@ -27,7 +27,7 @@ def offsets_of(ids: torch.Tensor, count: int) -> torch.Tensor:
     return torch.searchsorted(ids, torch.arange(count + 1, device=ids.device))
 
 
-def _draw_ids(draw: Draw, rows: int, count: int, sizes: str) -> torch.Tensor:
+def draw_ids(draw: Draw, rows: int, count: int, sizes: str) -> torch.Tensor:
     if sizes == "power":
         return draw.permutation(count)[(count * draw.uniform(rows) ** 2.5).long()]
     ids = draw.integers(count, rows)
@@ -51,7 +51,7 @@ class Grouped:
     def random(cls, rows: int, width: int, dtype: torch.dtype, count: int, sizes: str) -> Callable[[Draw], "Grouped"]:
         def make(draw: Draw) -> Grouped:
             segments = draw.scaled(count)
-            return cls(draw, _draw_ids(draw, draw.scaled(rows), segments, sizes), segments, width, dtype, sizes)
+            return cls(draw, draw_ids(draw, draw.scaled(rows), segments, sizes), segments, width, dtype, sizes)
 
         return make
 

@@ -98,7 +98,7 @@ def _groupies(reduce, data, ids, count):
     return numpy_groupies.aggregate(ids, data, reduce, size=count, axis=0 if data.ndim > 1 else None)
 
 
-def _scipy_csc(data, ids, count):
+def scipy_csc(data, ids, count):
     from scipy.sparse import csc_array
 
     ones = np.ones(len(ids), data.dtype)
@@ -176,7 +176,7 @@ def _on_ids(reduce: str, order: str) -> list[Call]:
             peer("torch", "index_add_", index_add),
             peer("torch", "scatter_add_", _scatter_add),
             peer("compile", "index_add_", index_add),
-            peer("scipy", "csc_array", _scipy_csc),
+            peer("scipy", "csc_array", scipy_csc),
             peer("numpy", "bincount", _bincount, when=_one_column),
         ]
     else:

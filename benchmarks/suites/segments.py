@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from torch import bfloat16, float16, float32, float64, int32
 
 import segarray as sa
 
-from ..model import Call, Case, Row, Suite, Target, ours
+from ..model import Call, Case, Row, Selection, Suite, Target, ours
 from . import segment_peers as peers
 from .grouped import Grouped
 
@@ -89,7 +88,8 @@ def _rows(kind: str) -> list[Row]:
     ]
 
 
-def _cases(kind: str, graph: Path | None) -> list[Case]:
+def _cases(chosen: Selection) -> list[Case]:
+    kind, graph = chosen.kind, chosen.graph
     rows = _rows(kind)
     cases = [
         Case(name, Grouped.random(*shape), rows, other_arrays=name in ON_OTHER_ARRAYS)
