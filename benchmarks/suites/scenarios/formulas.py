@@ -126,7 +126,8 @@ def torch_scatter(s: Scenario) -> Engine:
     shape, axis, line = s.shape(s.slots), s.axis, s.line
 
     def spread(ids, data):
-        return ids if ids.ndim == data.ndim else ids.view(line).expand_as(data)
+        # On the CPU, torch misreads int32 ids that are expanded.
+        return ids if ids.ndim == data.ndim else ids.long().view(line).expand_as(data)
 
     def reducer(operation, start):
         name = torch_name(operation)

@@ -254,7 +254,7 @@ def _take(s: Scenario, xp: Any) -> Iterator[Form]:
         Form("torch", "index_select", select),
         Form("compile", "index_select", select),
         Form("torch", "x[ids]", lambda data, ids: data[(*before, ids)], meeting="walk"),
-        Form("torch", "gather", lambda data, ids: data.gather(axis, ids.view(line).expand(shape))),
+        Form("torch", "gather", lambda data, ids: data.gather(axis, ids.long().view(line).expand(shape))),
     ]
     forms = [replace(form, function=without_padding(s, torch, form.function)) for form in forms]
     forms += [
@@ -308,7 +308,7 @@ def _update(s: Scenario, xp: Any) -> Iterator[Form]:
     if s.family == "index_add":
         axis, line = s.axis, s.line
         forms.append(
-            ("torch", "scatter_add", lambda x, ids, base: base.scatter_add(axis, ids.view(line).expand_as(x), x))
+            ("torch", "scatter_add", lambda x, ids, base: base.scatter_add(axis, ids.long().view(line).expand_as(x), x))
         )
     return (Form(*form, "data ids base", _meeting(s)) for form in forms)
 
