@@ -1,6 +1,6 @@
 """Comparing a result with its float64 reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,15 @@ from .model import Expected
 CHUNK = 2**25
 
 
+def flat(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+
+
 def as_tensor(result: Any) -> torch.Tensor:
     synchronize(result)
     result = getattr(result, "gradient", result)
+    if isinstance(result, tuple):
+        return flat(result)
     if torch.is_tensor(result):
         return result.detach()
     return torch.as_tensor(result) if isinstance(result, np.ndarray | np.generic) else torch.from_dlpack(result)

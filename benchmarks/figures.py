@@ -7,6 +7,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}"
 
 
+def mebibytes(found: dict) -> str:
+    return number(found["peak"] / 2**20) if "peak" in found else ""
+
+
 def is_large(row: dict) -> bool:
     return row["floor"] > LARGE_FLOOR_US
 

@@ -161,6 +161,7 @@ PEERS = {
     "cusparse": Library("torch", ("gpu",)),
     "liger": Library("liger_kernel", ("gpu",)),
     "pyg": Library("torch_geometric"),
+    "pyg_compiled": Library("torch_geometric", ("gpu",)),
     "cupy": Library("cupy", ("gpu",), _to_cupy, context=_own_pool),
     "numpy": _on_numpy("numpy"),
     "scipy": _on_numpy("scipy"),

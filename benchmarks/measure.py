@@ -31,11 +31,15 @@ def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
 
 
-def _scratch(run: Callable[[], torch.Tensor]) -> int:
+def _memory(run: Callable[[], Any], expected: Expected) -> dict:
+    """Torch's bytes in use during a call: all that a layer adds, or what a function needs beside its result."""
+    if not expected.values.is_cuda or expected.elements is not None:
+        return {}
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     result = run()
-    return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before - result.nbytes
+    peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+    return {"peak": peak} if isinstance(result, tuple) else {"scratch": peak - result.nbytes}
 
 
 def _time_ours(row: Row, inputs: Any, expected: Expected, pace: Pace) -> dict:
@@ -43,9 +47,8 @@ def _time_ours(row: Row, inputs: Any, expected: Expected, pace: Pace) -> dict:
     try:
         with bound(row.ours, inputs) as run:
             found["first_us"] = batch(run)
-            found["failure"] = fault(run, expected, row.repeatable)
-            if expected.values.is_cuda and expected.elements is None:
-                found["scratch"] = _scratch(run)
+            found["failure"] = fault(run, expected, row.repeatable) or row.also_check(inputs)
+            found |= _memory(run, expected)
             found["us"] = per_call(run, pace)
         sa.synchronize()
     except Exception as error:
@@ -56,7 +59,11 @@ def _time_ours(row: Row, inputs: Any, expected: Expected, pace: Pace) -> dict:
 def _time(call: Call, inputs: Any, expected: Expected, pace: Pace, give_up_over: float = math.inf) -> dict:
     try:
         with bound(call, inputs) as run:
-            return {"differs": mismatch(run(), expected), "us": per_call(run, pace, give_up_over)}
+            result = run()
+            found = {"differs": mismatch(result, expected)}
+            found |= _memory(run, expected) if type(result) is tuple else {}
+            del result
+            return found | {"us": per_call(run, pace, give_up_over)}
     except Exception as error:
         return {"error": describe(error)}
 

@@ -102,6 +102,8 @@ class Row:
     #: Given the inputs and the result's element count, the most scratch bytes allowed.
     scratch_bound: Callable[[Any, int], float] | None = None
     repeatable: bool = True
+    #: What else is wrong with segarray on these inputs, if anything.
+    also_check: Callable[[Any], str | None] = lambda inputs: None
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Case:
     #: Makes an object whose attributes are the inputs, and whose `label` describes them.
     make: Callable[[Draw], Any]
     rows: Sequence[Row]
-    #: "headline" rows count towards the targets. "held-out" and "graph" rows are reported apart.
+    #: "headline" rows count towards the targets. "held-out", "graph" and "layers" rows are reported apart.
     section: str = "headline"
     #: Whether to time segarray on other libraries' arrays too.
     other_arrays: bool = False

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from . import ranking
-from .figures import LARGE_FLOOR_US, fastest_peer, is_large, number, speedup
+from .figures import LARGE_FLOOR_US, fastest_peer, is_large, mebibytes, number, speedup
 from .suites import SUITES
 from .summary import peer_errors, summary
 from .timing import BRIEF, HOST_BOUND_US, Pace
@@ -47,6 +47,16 @@ def _in_order(rows: list[dict]) -> list[str]:
     for section, title in _SECTIONS.items():
         if chosen := [_cells(row) for row in rows if row["section"] == section]:
             blocks += [f"## {title}", _table(header, chosen)]
+    forms = {}
+    for row in (row for row in rows if row["section"] == "layers"):
+        layer, _, column = row["key"].partition("/")
+        forms |= {(layer, f"segarray {column}"): row} | {(layer, name): x for name, x in row["peers"].items()}
+    cells = [
+        [layer, f"`{name}`{' †' if x.get('differs') else ''}", number(x["us"]), mebibytes(x)]
+        for (layer, name), x in sorted(forms.items())
+        if "us" in x
+    ]
+    blocks += ["## Layers", _table(["Layer", "Form", "Time", "Peak, MiB"], cells)] if cells else []
     return blocks
 
 

@@ -27,7 +27,7 @@ _ENVIRONMENT = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform", "XLA_PYTHON_CLIENT_PR
 @cache
 def _jobs(plan: Plan) -> list[tuple[Case, list[Call]]]:
     cases, graphs = plan.cases(), {}
-    slow = ("compile", "liger", "cupy", *["jax"] * plan.isolated)
+    slow = ("compile", "liger", "cupy", "pyg_compiled", *["jax"] * plan.isolated)
     for case in cases:
         for peer in (peer for row in case.rows for peer in plan.peers_of(row)):
             if peer.library in slow:

@@ -1,7 +1,7 @@
 """What a run prints. It is terse so that a whole suite fits in a short log; the JSON has everything."""
 
 from . import ranking
-from .figures import fastest_peer, is_large, number, speedup
+from .figures import fastest_peer, is_large, mebibytes, number, speedup
 from .suites import SUITES
 from .summary import failures, peer_errors, summary
 
@@ -27,11 +27,17 @@ def row_line(row: dict) -> str:
     if row.get("scratch", 0) >= 1e6:
         over = row["scratch_bound"] and row["scratch"] > row["scratch_bound"]
         parts.append(f"{row['scratch'] / 1e6:.0f}MB{'!' if over else ''}")
+    if row["section"] == "layers":
+        forms = ({"segarray": row} | row["peers"]).items()
+        parts += [f"[{name} {number(x['us'])} us {mebibytes(x) or '?'} MiB]" for name, x in forms if "us" in x]
     parts += [f"{name}={number(found['us'])}" for name, found in row["arrays"].items() if "us" in found]
     return " ".join([*parts, "FAILED", row["failure"][:48]] if row["failure"] else parts)
 
 
 def profile_line(row: dict) -> str:
+    if row["section"] == "layers":
+        kernels = (f"{us:6.1f} {name.removeprefix('void ')[:70]}" for name, us in row["kernels"].items())
+        return "\n".join([f"{row['key']}: {sum(row['kernels'].values()):.0f} us in kernels", *kernels])
     kernels = (f"{name.removeprefix('void ')[:20]}={us:.0f}" for name, us in row["kernels"].items())
     return f"{row['key']}: {' '.join(kernels)}"
 

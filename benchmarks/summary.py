@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from statistics import geometric_mean
 
 from . import ranking
-from .figures import goal, is_large, speedup
+from .figures import goal, is_large, mebibytes, speedup
 from .model import Target
 from .suites import SUITES
+
+#: On a GPU: the least speed-ups over PyG's fastest and eager forms, and the most MiB.
+LAYER_GOALS = 2, 5, 300
 
 
 def failures(run: dict) -> list[str]:
@@ -48,6 +51,17 @@ def _groups(run: dict) -> Iterator[str]:
         rows = [row for row in rows if is_large(row) == target.large]
         if rows and (parts := list(_group(target, rows, by_key))):
             yield f"{target.name} ({len(rows)}): {', '.join(parts)}"
+
+
+def _layers(run: dict) -> Iterator[str]:
+    fastest, eager, most = LAYER_GOALS if run["kind"] == "gpu" else (None, None, None)
+    for row in filter(lambda row: row["section"] == "layers" and speedup(row), run["rows"]):
+        parts = [f"{speedup(row):.2f}x PyG's fastest form{goal(speedup(row), fastest)}"]
+        if us := row["peers"].get("pyg eager", {}).get("us"):
+            parts.append(f"{us / row['us']:.2f}x its eager form{goal(us / row['us'], eager)}")
+        if "peak" in row:
+            parts.append(f"{mebibytes(row)} MiB{goal(row['peak'] / 2**20, most, most=True)}")
+        yield f"{row['key']}: {', '.join(parts)}"
 
 
 def _scratch(rows: list[dict]) -> Iterator[str]:
@@ -90,4 +104,4 @@ def peer_errors(run: dict) -> list[str]:
 def summary(run: dict) -> list[str]:
     if SUITES[run["suite"]].ranked:
         return list(ranking.lines(run))
-    return [*_groups(run), *_scratch(run["rows"]), *_first_calls(run), *_other_arrays(run["rows"])]
+    return [*_layers(run), *_groups(run), *_scratch(run["rows"]), *_first_calls(run), *_other_arrays(run["rows"])]

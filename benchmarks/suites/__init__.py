@@ -1,5 +1,11 @@
 """The suites, by name."""
 
-from . import dense, fused, segments, sweep
+from . import dense, fused, segments, sweep, training
 
-SUITES = {"segments": segments.SUITE, "dense": dense.SUITE, "fused": fused.SUITE, "sweep": sweep.SUITE}
+SUITES = {
+    "segments": segments.SUITE,
+    "dense": dense.SUITE,
+    "fused": fused.SUITE,
+    "training": training.SUITE,
+    "sweep": sweep.SUITE,
+}
