@@ -25,7 +25,7 @@ from .workers import LostError, Worker
 _PACKAGES = "segarray torch jax cupy cupy-cuda12x cupy-cuda13x torch_scatter torch_geometric liger_kernel"
 _PACKAGES += " numpy numba scipy numbagg numpy_groupies"
 #: Seconds that a worker may spend on one call, compiling included.
-_PATIENCE_S = {"cuda": 20, "cpu": 120}
+_PATIENCE_S = {"cuda": 30, "cpu": 120}
 #: JAX never gives memory back, so it gets a fixed share in one piece.
 _ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.3"}
 
@@ -60,11 +60,12 @@ def _warm_up(plan: Plan, worker: Worker | None) -> dict:
         return first_call()
 
 
+#: For workers, which are sent only the number of a case.
 _cases = cache(Plan.cases)
 
 
-def _measured(plan: Plan, index: int, bandwidth: float, lost: dict[str, str], announce: Callable) -> Iterator[dict]:
-    case, done = _cases(plan)[index], 0
+def _measured(plan: Plan, case: Case, bandwidth: float, lost: dict[str, str], announce: Callable) -> Iterator[dict]:
+    done = 0
     try:
         for record in measure(plan, case, bandwidth, lost, announce):
             done += 1
@@ -73,8 +74,8 @@ def _measured(plan: Plan, index: int, bandwidth: float, lost: dict[str, str], an
         yield from (blank(case, row, f"not measured: {describe(error)}") for row in case.rows[done:])
 
 
-def _all_measured(*arguments) -> list[dict]:
-    return list(_measured(*arguments))
+def _all_measured(plan: Plan, index: int, *others) -> list[dict]:
+    return list(_measured(plan, _cases(plan)[index], *others))
 
 
 def _measured_by(worker: Worker, plan: Plan, index: int, case: Case, bandwidth: float) -> list[dict]:
@@ -137,7 +138,7 @@ def run_suite(plan: Plan, profile: bool, borrowed: dict[str, dict], run: dict, s
         if worker:
             records = _measured_by(worker, plan, index, case, bandwidth)
         else:
-            records = _measured(plan, index, bandwidth, {}, _ignore)
+            records = _measured(plan, case, bandwidth, {}, _ignore)
         for record in records:
             if (earlier := borrowed.get(record["key"])) and earlier["label"] == record["label"]:
                 record["peers"] = earlier["peers"]

@@ -63,7 +63,10 @@ _LAYERS = {
 
 def _inputs(name: str, graph: Path | None, draw: Draw) -> Grouped:
     x = (Grouped.graph(graph, WIDTH) if graph else _RANDOM_GRAPH)(draw)
-    x.label = f"{x.count:,} nodes of {WIDTH} float32 features, {x.rows:,} edges sorted by target"
+    # A sparse adjacency holds no edge twice.
+    edges = (x.ids * x.count + x.sources).unique()
+    x.ids, x.sources = edges // x.count, edges % x.count
+    x.label = f"{x.count:,} nodes of {WIDTH} float32 features, {len(edges):,} edges sorted by target"
     x.features, x.cotangent = draw.values(x.count, WIDTH), draw.values(x.count, WIDTH)
     x.weights = {key: draw.values(*shape) / shape[-1] ** 0.5 for key, shape in _LAYERS[name][2].items()}
     return x
