@@ -108,7 +108,7 @@ def _run(
     fill = None if fill_value is None else constant(fill_value)
     if dtype is not None:
         dtype = library_of(data).read_dtype(dtype, data)
-    options = count, end, partial, axis, name, repeatable, correction, fill, dtype
+    options = count, end, partial, axis, name, repeatable, correction, fill, dtype, False
     return apply(operations.segment_reduce, options, (data, ids, offsets, order, where), out)[0]
 
 

@@ -110,5 +110,5 @@ def segment_broadcast(values: Any, segment_ids: Any, *, axis: int = 0, fill_valu
         # Invalid offsets hold anything, and their error is ready once they are read.
         rows = max(read_integer(offsets, segment_ids.num_segments), 0)
         raise_pending()
-    options = rows, integer(axis, "axis"), constant(fill_value)
+    options = rows, integer(axis, "axis"), constant(fill_value), False
     return apply(operations.segment_broadcast, options, (values, ids, offsets, order))[0]
