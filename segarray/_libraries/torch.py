@@ -71,7 +71,7 @@ class Torch(EagerGpuLibrary):
     wants_repeatable = staticmethod(torch.are_deterministic_algorithms_enabled)
 
     def transforms(self, x: Any) -> bool:
-        return isinstance(x, torch.Tensor) and (self.needs_gradients(x) or _in_functorch() or is_traced(x))
+        return isinstance(x, torch.Tensor) and (_in_functorch() or is_traced(x) or self.needs_gradients(x))
 
     def needs_gradients(self, x: Any) -> bool:
         if x.requires_grad and torch.is_grad_enabled():

@@ -24,6 +24,8 @@ Options = tuple[Hashable, ...]
 class _Ops(transforms.Ops):
     xp = array_api_compat.torch
     spec = staticmethod(LIBRARY.spec)
+    # `torch.autograd.functional` cannot vectorize `broadcast_to`.
+    broadcast = staticmethod(torch.Tensor.expand)
 
     def apply(self, operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
         return dispatch.apply(operation, options, arrays)
@@ -99,12 +101,11 @@ def _jvp(context: Any, _: None, __: None, *tangents: Any) -> Any:
     # torch turns forward mode off here, which would hide the tangents of an outer level.
     with forward_ad._set_fwd_grad_enabled(True):
         call = _recall(context, [forward_ad.unpack_dual(x).primal for x in context.saved_tensors])
-        tangent = transforms.push_forward(_OPS, call, given) if given else None
-    if tangent is None:
-        like = next(each for each in tangents if each is not None)
-        return (_OPS.full(call.specs["result"].shape, 0, call.specs["result"].dtype, like),)
-    # It must not be an input's own tangent, which a change in place would spoil.
-    return (tangent.clone(),)
+        if given and (tangent := transforms.push_forward(_OPS, call, given)) is not None:
+            # It must not be an input's own tangent, which a change in place would spoil.
+            return (tangent.clone(),)
+    shape, dtype = call.specs["result"]
+    return (_OPS.full(shape, 0, dtype, next(each for each in tangents if each is not None)),)
 
 
 def _vmap(info: Any, axes: Sequence[Any], operation: Operation, options: Options, *arrays: Any) -> tuple[Any, Any]:

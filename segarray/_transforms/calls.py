@@ -53,6 +53,9 @@ class Ops(ABC):
         given = defaults | like.named | named if like else defaults | named
         return self.apply(operation, tuple([given[name] for name in options]), [given[name] for name in arrays])[0]
 
+    def broadcast(self, x: Any, shape: Shape) -> Any:
+        return self.xp.broadcast_to(x, shape)
+
     def cast(self, x: Any, dtype: DType) -> Any:
         own = self.spec(x).dtype
         if own in COMPLEX_PARTS and dtype not in COMPLEX_PARTS:

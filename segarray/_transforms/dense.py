@@ -44,7 +44,7 @@ class _Rows:
             x = ops.cast(call.x, self.wide)
             # A logit of -inf stays so at any scale.
             factors["scale"] = xp.where(xp.isinf(x), 0, x)
-        spread = Linear(lambda t: xp.broadcast_to(t, self.shape), IDENTITY.pull)
+        spread = Linear(lambda t: ops.broadcast(t, self.shape), IDENTITY.pull)
         return {name: scaled(self.keep(by)).then(spread).then(of_logits(float(sign))) for name, by in factors.items()}
 
 
@@ -69,7 +69,7 @@ def softmax(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
 
 def softmax_gradient(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
     rows = _Rows(ops, call, "y")
-    return gradient_maps(ops, call, wanted, lambda cells: ops.xp.broadcast_to(rows.sum(cells), rows.shape), rows.keep)
+    return gradient_maps(ops, call, wanted, lambda cells: ops.broadcast(rows.sum(cells), rows.shape), rows.keep)
 
 
 def logsumexp_gradient(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:

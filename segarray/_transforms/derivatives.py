@@ -72,7 +72,7 @@ def push_forward(ops: Ops, call: Call, tangents: dict[str, Any]) -> Any:
     """The result's tangent, or None for zeros."""
     maps, result = _RULES[call.operation](ops, call, tangents), call.specs["result"]
     terms = [maps[name].push(tangent) for name, tangent in tangents.items() if name in maps]
-    return ops.xp.broadcast_to(ops.cast(reduce(add, terms), result.dtype), result.shape) if terms else None
+    return ops.broadcast(ops.cast(reduce(add, terms), result.dtype), result.shape) if terms else None
 
 
 def pull_back(ops: Ops, call: Call, cotangent: Any, wanted: Collection[str]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def targets_of(ops: Ops, call: Call, shape: tuple[int, ...]) -> Any:
     if call.offsets is not None:
         return ops.run(operations.segment_ids, call, rows=shape[0])
     bags = ops.xp.reshape(ops.positions(math.prod(shape[:-1]), 0, call.indices), (*shape[:-1], 1))
-    return ops.xp.broadcast_to(bags, shape)
+    return ops.broadcast(bags, shape)
 
 
 def gather_reduce(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:

@@ -46,7 +46,7 @@ def gather(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
         indices, full = call.indices, shape
         if call.function == "take_along_axis":
             indices = ops.unwrapped(indices, shape[axis]) if call.strict else indices
-            indices, full = xp.broadcast_to(indices, g.shape), (*g.shape[:axis], shape[axis], *g.shape[axis + 1 :])
+            indices, full = ops.broadcast(indices, g.shape), (*g.shape[:axis], shape[axis], *g.shape[axis + 1 :])
         # Where x was broadcast there is more to sum, so nothing is rounded yet.
         return _adding(ops, full, indices, axis).push(g if full == shape else ops.widen(g))
 
@@ -73,7 +73,7 @@ def scatter(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
         return {"x": cleared, "values": Linear(write, of_last)}
 
     values = ops.full((), float(call.constant), dtype, call.x) if call.values is None else ops.cast(call.values, dtype)
-    values = xp.broadcast_to(values, indices.shape)
+    values = ops.broadcast(values, indices.shape)
     if call.reduce == "prod":
         # Each cell of x is a segment, of itself and its values.
         cells = xp.reshape(ops.positions(math.prod(shape), 0, call.x), shape)

@@ -111,7 +111,7 @@ def _hessian(rows: _Rows, reduction: Reduction) -> Step:
 
     def centred(v: Any, factor: Any) -> Any:
         mean = rows.reduce(v, "segment_mean")
-        return (v - rows.spread(mean)) * rows.spread(xp.broadcast_to(factor / freedom, mean.shape))
+        return (v - rows.spread(mean)) * rows.spread(ops.broadcast(factor / freedom, mean.shape))
 
     if reduction is not STD:
         return lambda v: centred(v, 2)
