@@ -126,14 +126,6 @@ def test_integer_means_follow_torchs_default_dtype(target):
 
 
 @on_jax
-@pytest.mark.parametrize("transform", ["grad", "jacfwd", "jit", "vmap"])
-def test_jax_tracers_are_refused(target, transform):
-    x, ids = target.floats(np.ones((3, 3))), target.ints(IDS)
-    with refuses(target, TypeError, "traced"):
-        getattr(target.jax, transform)(lambda x: sa.segment_sum(x, ids, 2).sum())(x)
-
-
-@on_jax
 def test_result_dtypes_follow_x64(target):
     ids = target.ints(IDS)
     for x64, bits in [(False, 32), (True, 64), (False, 32)]:

@@ -109,6 +109,10 @@ class Library(ABC):
         """Whether Python may read the values of `x`."""
         return True
 
+    def is_readable(self, x: Any) -> bool:
+        """Whether `to_numpy` has the values of `x` at once, and no transformation loses track of them."""
+        return not self.transforms(x) and self.device(x) == HOST
+
     def needs_gradients(self, x: Any) -> bool:
         return False
 
@@ -122,6 +126,13 @@ class Library(ABC):
     def unique(self, x: Any) -> tuple[Any, Any]:
         """The sorted distinct values of `x`, and the place among them of each of its cells. Not for host arrays."""
         raise NotImplementedError
+
+    def largest(self, x: Any) -> int:
+        """The largest of some integers. Not for host arrays."""
+        return int(x.max())
+
+    def read_integer(self, x: Any, index: int) -> int:
+        return int(x[index])
 
     def wants_repeatable(self) -> bool:
         """Whether the user has asked this library for the same bits on every run."""
@@ -188,9 +199,6 @@ class GpuLibrary(Library):
     @abstractmethod
     def dense_copy(self, x: Any, shape: Shape, dtype: DType) -> Any:
         """A C-contiguous copy of `x`, broadcast and cast."""
-
-    @abstractmethod
-    def largest(self, x: Any) -> int: ...
 
     @abstractmethod
     def runner(self, program: Program) -> Runner: ...

@@ -33,9 +33,9 @@ def _is_transformed(x: Any, refusal: str) -> bool:
 
 def largest(x: Any) -> int:
     """The largest of some integers. This waits for the GPU."""
-    if _is_transformed(x, "num_segments must be given"):
-        return int(x.max())
     library = library_of(x)
+    if _is_transformed(x, "num_segments must be given"):
+        return library.largest(x)
     if library.device(x) == HOST:
         return int(library.to_numpy(x).max())
     engine = library.engine()
@@ -60,12 +60,14 @@ def unique(x: Any) -> tuple[Any, Any]:
 def read_integer(x: Any, index: int) -> int:
     """`x[index]`. This waits for the GPU."""
     if _is_transformed(x, "the number of rows is too; use ids, or Segments.from_ids"):
-        return int(x[index])
-    value = host_value(x, index)
-    return int(library_of(x).engine().adopt(x)[index] if value is None else value)
+        return library_of(x).read_integer(x, index)
+    if (value := host_value(x, index)) is not None:
+        return int(value)
+    engine = library_of(x).engine()
+    return engine.read_integer(engine.adopt(x), index)
 
 
 def host_value(x: Any, index: int | tuple[()] = ()) -> Any:
     """`x[index]` as a Python number, or None if `x` is on a GPU or is being transformed."""
     library = library_of(x)
-    return library.to_numpy(x)[index].item() if not library.transforms(x) and library.device(x) == HOST else None
+    return library.to_numpy(x)[index].item() if library.is_readable(x) else None

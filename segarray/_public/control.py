@@ -1,8 +1,9 @@
 """Choosing a back end, waiting for it, and describing it."""
 
 import platform
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Literal
 
 from .. import _faults
@@ -24,21 +25,28 @@ _PACKAGES = (
 
 
 @contextmanager
-def use_backend(name: Literal["cpu", "cuda"]) -> Iterator[None]:
-    """Choose where host arrays run, within a `with` block and in this thread or task only.
+def use_backend(name: Literal["cpu", "cuda", "xla"]) -> Iterator[None]:
+    """Choose what runs host arrays or JAX arrays, within a `with` block and in this thread or task only.
 
     Parameters
     ----------
-    name : {"cpu", "cuda"}
+    name : {"cpu", "cuda", "xla"}
         With "cuda", host arrays are copied to the current GPU, run there, and come back as the caller's
         type. "cpu" is the default. Arrays on a GPU always run on it.
+
+        With "xla", JAX arrays run on JAX's own operations, which `jax.export` can store and which shard over
+        devices. Accuracy and repeatability are then JAX's, and other arrays run as before. Like JAX's own
+        settings, this choice holds for the whole thread, and `jax.jit` compiles apart for it.
     """
-    choice(name, "the back end", "cpu", "cuda")
-    token = backend.set(name)
-    try:
+    choice(name, "the back end", "cpu", "cuda", "xla")
+    with ExitStack() as stack:
+        if name == "xla" or "jax" in sys.modules:
+            from .._libraries.jax import use_xla
+
+            stack.enter_context(use_xla(name == "xla"))
+        if name != "xla":
+            stack.callback(backend.reset, backend.set(name))
         yield
-    finally:
-        backend.reset(token)
 
 
 def synchronize() -> None:

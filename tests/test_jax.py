@@ -1,0 +1,282 @@
+"""JAX's transformations, on segarray's kernels and on `use_backend("xla")`."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+
+import segarray as sa
+from conformance.cases import FLOAT64
+from conformance.checks import assert_equal, assert_same_bits, refuses
+
+pytestmark = pytest.mark.targets("jax-cpu", "jax-cuda")
+
+#: Segment 3 is empty, and two rows are dropped.
+IDS = np.int32([2, 0, -1, 1, 0, 2, 9, 2, 1])
+INDICES = np.int32([4, 0, 0, 7, 8, 1, 2, 4, 3])
+CELLS = np.stack([INDICES, INDICES[::-1]], 1)
+MASK = np.arange(9) != 5
+
+
+def _reduction(name):
+    return lambda x, w, ids, at: getattr(sa, name)(x * w[:, None], ids, 4, fill_value=0)
+
+
+def _gather_reduce(reduce):
+    return lambda x, w, ids, at: sa.gather_reduce(x, at[:, 0], ids, 4, reduce=reduce, weights=w, fill_value=0)
+
+
+def _scatter(reduce):
+    return lambda x, w, ids, at: sa.scatter(x, at, w[:, None], 0, reduce=reduce)
+
+
+#: Each float function, of data `[9, 2]`, weights `[9]`, ids `[9]` and indices `[9, 2]`.
+FUNCTIONS = {
+    **{name: _reduction(f"segment_{name}") for name in ("sum", "mean", "prod", "max", "logsumexp", "var", "std")},
+    **{f"gather_reduce-{reduce}": _gather_reduce(reduce) for reduce in ("sum", "mean", "min")},
+    **{f"scatter-{reduce}": _scatter(reduce) for reduce in (None, "sum", "prod", "max")},
+    "segment_softmax": lambda x, w, ids, at: sa.segment_softmax(x, ids, 4, where=MASK),
+    "segment_log_softmax": lambda x, w, ids, at: jnp.exp(sa.segment_log_softmax(x, sa.Segments.from_ids(ids, 4))),
+    "segment_broadcast": lambda x, w, ids, at: sa.segment_broadcast(x * x, ids, fill_value=2),
+    "take": lambda x, w, ids, at: sa.take(x * x, at - 2, axis=0),
+    "gather": lambda x, w, ids, at: sa.gather(x * x, at, 0),
+    "take_along_axis": lambda x, w, ids, at: sa.take_along_axis(x * x, at[:, :1] - 2, axis=0),
+    "softmax": lambda x, w, ids, at: sa.softmax(x, scale=w[:, None]),
+    "softmin": lambda x, w, ids, at: sa.softmin(x, 0, scale=0.5, where=MASK[:, None]),
+    "log_softmax": lambda x, w, ids, at: sa.log_softmax(x),
+    "logsumexp": lambda x, w, ids, at: sa.logsumexp(x, scale=w[:, None]),
+    "affine": lambda x, w, ids, at: sa.affine(x, w[:, None], 0.5),
+}
+each_function = pytest.mark.parametrize("name", FUNCTIONS)
+each_backend = pytest.mark.parametrize("backend", ["cpu", "xla"])
+in_float64 = pytest.mark.parametrize("dtype", [FLOAT64])
+close = partial(jax.tree.map, partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-12, strict=True))
+
+
+@pytest.fixture(autouse=True)
+def _on_the_target(request):
+    if "target" not in request.fixturenames:
+        yield
+        return
+    with jax.default_device(request.getfixturevalue("target").device):
+        yield
+
+
+def _inputs(target, seed=0):
+    random = np.random.default_rng(seed)
+    floats = random.uniform(0.5, 2, (9, 2)), random.uniform(0.5, 2, 9)
+    return tuple(map(target.array, (*floats, np.roll(IDS, seed), np.roll(CELLS, seed, 0))))
+
+
+def _with_gradients(function):
+    def run(x, w, ids, at):
+        result, pull = jax.vjp(lambda x, w: function(x, w, ids, at), x, w)
+        return result, pull(jnp.cos(result))
+
+    return run
+
+
+@each_function
+@in_float64
+def test_derivatives_to_second_order(target, name, dtype):
+    x, w, *integers = _inputs(target)
+    check_grads(lambda *floats: FUNCTIONS[name](*map(jnp.asarray, floats), *integers), (x, w), 2, eps=1e-6)
+
+
+@each_function
+@in_float64
+def test_jit_and_xla_give_the_eager_results(target, name, dtype):
+    function, inputs = _with_gradients(FUNCTIONS[name]), _inputs(target)
+    expected = function(*inputs)
+    close(jax.jit(function)(*inputs), expected)
+    with sa.use_backend("xla"):
+        close(jax.jit(function)(*inputs), expected)
+
+
+@each_function
+@in_float64
+def test_vmap_over_every_input(target, name, dtype):
+    function, members = _with_gradients(FUNCTIONS[name]), [_inputs(target, seed) for seed in range(2)]
+    close(jax.jit(jax.vmap(function))(*_stack(members)), _stack([function(*member) for member in members]))
+
+
+def _stack(trees):
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
+
+
+def _attention(x, ids):
+    return sa.segment_logsumexp(x * sa.segment_softmax(x, ids, 4), ids, 4, fill_value=0).sum()
+
+
+@in_float64
+def test_hessians_agree_in_every_mix_of_modes(target, dtype):
+    x, _, ids, _ = _inputs(target)
+    modes = jax.jacfwd, jax.jacrev
+    first, *others = [jax.jit(outer(inner(_attention)))(x, ids) for outer in modes for inner in modes]
+    step, gradient = 1e-6 * np.eye(18)[0].reshape(9, 2), jax.grad(_attention)
+    np.testing.assert_allclose(first[0, 0], (gradient(x + step, ids) - gradient(x - step, ids)) / 2e-6, atol=1e-8)
+    close(others, [first] * 3)
+
+
+@in_float64
+def test_scan_and_checkpoint(target, dtype):
+    x, _, ids, _ = _inputs(target)
+    segments = sa.Segments.from_ids(ids, 4)
+
+    def step(x, _):
+        return sa.segment_softmax(3 * x, segments), None
+
+    def scanned(x):
+        return jax.lax.scan(jax.checkpoint(step), x, length=2)[0][0, 0]
+
+    close(jax.grad(scanned)(x), jax.grad(lambda x: step(*step(x, None))[0][0, 0])(x))
+
+
+@in_float64
+def test_linear_transpose(target, dtype):
+    x, w, ids, at = _inputs(target)
+    for name in "sum", "gather_reduce-mean":
+        function = partial(FUNCTIONS[name], w=w, ids=ids, at=at)
+        close(jax.linear_transpose(function, x)(x[:4]), jax.vjp(function, x)[1](x[:4]))
+    with refuses(target, TypeError, "segment_max is not linear"):
+        jax.linear_transpose(lambda x: sa.segment_max(x, ids, 4), x)(x[:4])
+
+
+def test_reverse_mode_reaches_the_fused_gradients(target):
+    x = target.floats(np.ones((9, 2)))
+    for function, fused in (sa.logsumexp, "logsumexp_gradient"), (lambda x: sa.segment_max(x, IDS), "reduce_gradient"):
+        equations = jax.make_jaxpr(lambda x, f=function: jax.vjp(f, x)[1](f(x)))(x).eqns
+        assert fused in str(equations[-1].params["site"])
+
+
+@each_backend
+def test_hard_gradients(target, backend):
+    def gradient(function, values):
+        return jax.jit(jax.grad(lambda x: function(x, [0, 0, 0, 1, 1, -1], 3).sum()))(target.floats(values))
+
+    with sa.use_backend(backend):
+        assert_equal(target, gradient(sa.segment_max, [2, 2, 1, 0, 3, np.nan]), [0.5, 0.5, 0, 0, 1, 0])
+        assert_equal(target, gradient(sa.segment_prod, [2, 0, 3, 0, 0, np.nan]), [0, 6, 0, 0, 0, 0])
+        assert_equal(target, gradient(sa.segment_std, [0.1, 0.1, 0.1, 1, 3, np.nan]), [0, 0, 0, -0.5, 0.5, 0])
+        assert_equal(target, gradient(sa.segment_logsumexp, [-np.inf] * 4 + [1, np.nan]), [0, 0, 0, 0, 1, 0])
+
+
+@pytest.mark.parametrize("backend", ["xla"])
+def test_a_bad_index_raises_eagerly_and_is_nan_under_jit(target, backend):
+    x, bad = target.floats([1, 2, 4]), target.ints([2, 3])
+    with sa.use_backend(backend):
+        assert_equal(target, jax.jit(sa.take)(x, bad), [4, np.nan])
+        assert_equal(target, jax.jit(sa.gather_reduce)(x, bad[:, None]), [4, np.nan])
+        misfit = jax.jit(lambda x, offsets: sa.segment_sum(x, sa.Segments.from_offsets(offsets)))
+        assert_equal(target, misfit(x, target.ints([0, 2, 1])), [np.nan] * 2)
+        sa.synchronize()
+        for call in sa.take, jax.grad(lambda x, bad: sa.take(x, bad).sum()):
+            with pytest.raises(IndexError, match="take: index 3"):  # noqa: PT012
+                jax.block_until_ready(call(x, bad))
+                sa.synchronize()
+
+
+def test_host_inputs_beside_a_tracer(target):
+    x, huge = target.floats([1, 2, 4]), np.array([0, 1, 2**32])
+    assert_equal(target, jax.jit(lambda x: sa.segment_sum(x, huge, 2))(x), [1, 2])
+    assert_equal(target, jax.jit(lambda x: sa.segment_sum(x, -huge, 2))(x), [1, 0])
+    assert_equal(target, jax.jit(lambda ids: sa.segment_sum([1.0, 2.0, 4.0], ids, 2))(target.ints([1, 0, 1])), [2, 5])
+    assert_equal(target, jax.jit(lambda a: sa.affine(np.ones(3, ">f8"), a, 1))(x), [2, 3, 5])
+    with refuses(target, ValueError, "x64"):
+        jax.jit(lambda at: sa.take(huge, at))(target.ints([2]))
+
+
+@each_backend
+def test_sizes_must_be_known_under_jit(target, backend):
+    x, ids = target.floats([1, 2, 4]), target.ints([1, 0, 1])
+    with sa.use_backend(backend):
+        assert_equal(target, jax.jit(lambda x: sa.segment_sum(x, ids))(x), [2, 5])
+        assert_equal(target, jax.jit(lambda x: sa.segment_sum(x, sa.Segments.from_keys(ids)))(x), [2, 5])
+        assert_equal(target, jax.jit(lambda x: sa.segment_broadcast(x, sa.Segments.from_lengths(ids)))(x), [1, 4])
+        with refuses(target, ValueError, "num_segments must be given"):
+            jax.jit(sa.segment_sum)(x, ids)
+        with refuses(target, TypeError, "fill_value"):
+            jax.grad(lambda fill: sa.segment_sum(x, ids, 3, fill_value=fill).sum())(1.0)
+
+
+def test_segments_are_a_pytree(target):
+    x, traces = target.floats([1, 2, 4]), []
+
+    @jax.jit
+    def total(x, segments):
+        traces.append(segments)
+        return sa.segment_sum(x, segments)
+
+    groupings = [sa.Segments.from_lengths(lengths, partial=True) for lengths in ([1, 2], [2, 0])]
+    assert_equal(target, total(x, groupings[0]), [1, 6])
+    assert_equal(target, total(x, groupings[1]), [3, 0])
+    assert len(traces) == 1
+    assert_equal(target, jax.vmap(sa.segment_sum, (None, 0))(x, _stack(groupings)), [[1, 6], [3, 0]])
+    assert_equal(target, jax.jit(sa.segment_broadcast)(x, sa.Segments.from_lengths([2, 0, 1])), [1, 1, 4])
+    made = jax.jit(partial(sa.Segments.from_ids, num_segments=2))(target.ints([1, 0, 1]))
+    assert_equal(target, sa.segment_sum(x, made), [2, 5])
+
+
+def test_subnormals_survive_jit(target):
+    tiny = np.float32([1e-40, 2e-40, 3e-40])
+    result = jax.jit(lambda x: sa.segment_sum(x, [0, 0, 1], 2))(target.array(tiny))
+    assert_same_bits(target.read(result), np.float32([tiny[0] + tiny[1], tiny[2]]))
+
+
+def test_the_backend_is_part_of_the_cache_key(target):
+    x, function = target.floats([1, 2, 4]), jax.jit(sa.softmax)
+    for backend in "cpu", "xla", "cpu":
+        with sa.use_backend("xla"), sa.use_backend(backend):
+            assert ("callback" in function.lower(x).as_text()) == (backend == "cpu")
+            assert type(sa.take([1.0], [0])) is np.ndarray
+
+
+def test_export_with_symbolic_sizes(target):
+    def function(x, ids, like):
+        return jax.grad(lambda x: (sa.segment_max(x, ids, like.shape[0]) * like).sum())(x)
+
+    rows, count = jax.export.symbolic_shape("rows, count")
+    types = [jax.ShapeDtypeStruct((size,), kind) for size, kind in [(rows, "f4"), (rows, "i4"), (count, "f4")]]
+    export = jax.export.export(jax.jit(function), platforms=["cpu", "cuda", "tpu"])
+    with refuses(target, ValueError, "xla"):
+        export(*types)
+    with sa.use_backend("xla"):
+        exported = export(*types)
+    assert_equal(
+        target, exported.call(target.floats([1, 2, 4]), target.ints([1, 0, 1]), target.floats([3, 5])), [0, 3, 5]
+    )
+
+
+def test_several_devices(run_python):
+    script = """
+        import jax, numpy as np, segarray as sa
+        from jax.sharding import AxisType
+
+        x, ids = np.linspace(0, 1, 16, dtype="f4").reshape(8, 2), np.int32([0, 2, 1, 0, 2, 2, 9, 1])
+        table = x[:3]
+
+        def loss(x, table, ids, join=lambda sums: sums):
+            return (join(sa.segment_sum(sa.softmax(x) * sa.segment_broadcast(table, ids), ids, 3)) ** 2).sum()
+
+        def check(function, *inputs):
+            found = jax.jit(jax.value_and_grad(function, (0, 1)))(*inputs)
+            jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, 1e-5, 1e-6), found, expected)
+
+        expected = jax.value_and_grad(loss, (0, 1))(x, table, ids)
+        specs = jax.P("rows"), jax.P(), jax.P("rows")
+        for kind in AxisType.Auto, AxisType.Explicit:
+            with jax.set_mesh(jax.make_mesh((2,), ("rows",), (kind,))):
+                inputs = jax.device_put((x, table, ids), specs)
+                for backend in "cpu", "xla":
+                    with sa.use_backend(backend):
+                        check(loss, *inputs)
+                        local = lambda *shards: loss(*shards, lambda sums: jax.lax.psum(sums, "rows"))
+                        check(jax.shard_map(local, in_specs=specs, out_specs=jax.P()), *inputs)
+                with sa.use_backend("xla"):
+                    assert sa.softmax(inputs[0]).sharding.is_equivalent_to(inputs[0].sharding, 2)
+                    assert "all-gather" not in jax.jit(loss).lower(*inputs).compile().as_text()
+    """
+    run_python(script, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=2)
