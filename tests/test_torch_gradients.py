@@ -23,6 +23,13 @@ def bound(target, name, seed=0):
     return partial(case.function, array), tuple(array(x, requires_grad=True) for x in case.inputs(seed))
 
 
+def lists_of(name):
+    """The ids, indices and masks of a case."""
+    lists, case = [], CASES[name]
+    case.function(lambda each: lists.append(each) or torch.tensor(each, device="meta"), *[torch.empty(shape, device="meta") for shape in case.shapes])
+    return lists
+
+
 def gradient_of(target, function, x, cotangent=None):
     x = target.floats(x).requires_grad_()
     result = function(x)
@@ -66,13 +73,10 @@ def test_vmap_over_each_input(target, name):
         assert_close(vmap(of_one, -1)(torch.stack([x, other], -1)), torch.stack([of_one(x), of_one(other)]))
 
 
-@every_case
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("log_softmax") and lists_of(name)])
 @pytest.mark.parametrize("shares_data", [False, True])
 def test_vmap_over_ids_indices_and_masks(target, name, shares_data):
-    case, lists = CASES[name], []
-    case.function(lambda each: lists.append(each) or torch.tensor(each), *map(torch.tensor, case.inputs()))
-    if not lists or name.endswith("log_softmax"):
-        return assert_close(*[bound(target, name)[0](*bound(target, name)[1]) for _ in range(2)])
+    case, lists = CASES[name], lists_of(name)
 
     def loss(inputs, arrays):
         remaining = iter(arrays)

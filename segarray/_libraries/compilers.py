@@ -60,7 +60,7 @@ class Container:
 
     def __reduce__(self) -> tuple[Any, ...]:
         constants, arrays, size = self._flatten()
-        return _unpickle, (type(self), *constants, *arrays, size)
+        return unpickle, (type(self), *constants, *arrays, size)
 
 
 @cache
@@ -68,6 +68,6 @@ def _register(container: type, array_type: type) -> None:
     library_of_type(array_type).register(container)
 
 
-def _unpickle(container: Any, *fields: Any) -> Any:
+def unpickle(container: Any, *fields: Any) -> Any:
     container._register()
     return container(*fields)

@@ -16,6 +16,7 @@ from .._cuda.layout import Layout, dense_strides
 from .._operations import Operation
 from .._types import BFLOAT16, INT64, SUPPORTED, Defaults, DType, Shape, Spec, supported, unsupported_dtype
 from .base import HOST, NUMBERS, EagerGpuLibrary, Term, check_devices, no_kernels
+from .compilers import unpickle
 from .inspection import describe
 from .outputs import check_out
 from .registry import library_of
@@ -132,6 +133,8 @@ class Torch(EagerGpuLibrary):
             names = {id(getattr(record, field.name)): field.name for field in fields(record)}
             return [(pytree.GetAttrKey(names[id(x)]), x) for x in arrays], context
 
+        # An exported program keeps its example inputs.
+        torch.serialization.add_safe_globals([container, unpickle])
         name = f"segarray.{container.__name__}"
         pytree.register_pytree_node(
             container, flatten, unflatten, serialized_type_name=name, flatten_with_keys_fn=flatten_with_keys

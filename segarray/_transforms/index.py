@@ -39,7 +39,7 @@ def _adding(ops: Ops, shape: Shape, indices: Any, axis: int) -> Linear:
 
 
 def gather(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
-    shape, xp = call.specs["x"].shape, ops.xp
+    shape = call.specs["x"].shape
     axis = call.axis % len(shape)
 
     def pull(g: Any) -> Any:
