@@ -43,6 +43,7 @@ def own_dtypes(target, data, a, b):
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS])
+@pytest.mark.exhaustive("int16", "uint16", "uint32", "uint64", "int64")
 def test_each_dtype(target, dtype):
     data = values(1003, dtype=dtype)
     # torch itself cannot add its wide unsigned types.
@@ -71,6 +72,7 @@ def test_each_dtype(target, dtype):
     ],
     ids=repr,
 )
+@pytest.mark.exhaustive("dtype('bool')", "dtype('int16')")
 def test_the_dtype_with_scalars(target, dtype, a, b):
     data = values(1003, dtype=dtype)
     check_affine(target, data, a, b, dtypes=own_dtypes(target, data, a, b))
@@ -89,6 +91,7 @@ def test_the_dtype_with_scalars(target, dtype, a, b):
         (BOOL, BOOL, INT64),
     ],
 )
+@pytest.mark.exhaustive(but=["int8-int8-int32", "bfloat16-float32-bfloat16", "int32-float32-int8"])
 def test_the_dtype_with_arrays(target, dtype, a, b, shape):
     # Small enough for any dtype, as torch casts an operand of rank 0 to that of the other.
     data, a, b = values(5, 7, dtype=dtype), logits(*shape, dtype=a, seed=4), logits(*shape, dtype=b, seed=5)

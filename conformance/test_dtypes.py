@@ -41,18 +41,20 @@ PAIRS = {
 }
 
 
+@pytest.mark.parametrize("rows", ["narrow", "wide"])
 @pytest.mark.parametrize(("reduction", "dtype"), [(name, dtype) for name in PAIRS for dtype in PAIRS[name]])
-def test_each_dtype(target, reduction, dtype):
+@pytest.mark.exhaustive(but=["narrow", "sum-float16", "sum-int32", "sum-complex64", "min-bool", "max-bfloat16"])
+def test_each_dtype(target, reduction, dtype, rows):
     # The power law gives long, short and empty segments at once.
-    narrow = Case("shuffled-power-law", target.elements // 8, 3000)
-    data = narrow.data(dtype=dtype, reduction=reduction)
-    check_reduce(target, both(reduction), data, narrow.ids(), narrow.segments)
-    wide = Case("power-law", narrow.rows // 16, 200)
-    data = wide.data(48, dtype=dtype, reduction=reduction)
-    check_reduce(target, f"segment_{reduction}", data, wide.ids(), wide.segments)
+    if rows == "narrow":
+        names, row, case = both(reduction), (), Case("shuffled-power-law", target.elements // 8, 3000)
+    else:
+        names, row, case = f"segment_{reduction}", (48,), Case("power-law", target.elements // 128, 200)
+    check_reduce(target, names, case.data(*row, dtype=dtype, reduction=reduction), case.ids(), case.segments)
 
 
 @pytest.mark.parametrize(("dtype", "width"), [(FLOAT16, 15), (FLOAT16, 17), (UINT8, 31), (FLOAT64, 5)])
+@pytest.mark.exhaustive(but=["17"])
 def test_odd_widths_of_other_item_sizes(target, dtype, width):
     case = Case("shuffled-power-law", 1500, 100)
     check_reduce(target, "segment_sum", case.data(width, dtype=dtype), case.ids(), case.segments)
@@ -75,6 +77,7 @@ def test_odd_widths_of_other_item_sizes(target, dtype, width):
         ("min", INT8, INT32),
     ],
 )
+@pytest.mark.exhaustive("sum-float32-float64", "sum-float32-bfloat16", "sum-int64", "sum-bool", "max")
 def test_dtype_sets_the_result(target, reduction, dtype, result):
     case = Case("shuffled-power-law", 2000, 700)
     data = case.data(dtype=dtype, reduction=reduction)

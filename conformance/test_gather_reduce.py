@@ -44,6 +44,7 @@ def make_table(*row, size=SIZE, **options):
 @pytest.mark.parametrize(("reduce", "width"), VARIANTS)
 @settings(max_examples=4)
 @given(draws=st.data())
+@pytest.mark.exhaustive(but=["sum-3"])
 def test_any_ids_and_their_segments(target, reduce, width, draws):
     case = draws.draw(cases(60_000 // width))
     inputs = make_table(width, reduction=reduce), case.indices(SIZE), case.ids()
@@ -53,6 +54,7 @@ def test_any_ids_and_their_segments(target, reduce, width, draws):
 
 
 @pytest.mark.parametrize(("reduce", "width"), [("sum", NARROW), ("max", WIDER)])
+@pytest.mark.exhaustive("36")
 def test_it_equals_take_and_then_reduce(target, reduce, width):
     case = Case("shuffled-power-law", 30_000 // width, 300)
     # Sums of small whole numbers are exact in any order.
@@ -64,6 +66,7 @@ def test_it_equals_take_and_then_reduce(target, reduce, width):
 
 @pytest.mark.parametrize("row", [(3, 2), (3, 12)], ids=str)
 @pytest.mark.parametrize(("rank", "ones"), [(0, 0), (0, 2), (1, 0), (1, 1), (2, 0)])
+@pytest.mark.exhaustive(but=["1-0-(3, 12)", "1-1-(3, 12)"])
 def test_weights_line_up_with_the_leading_axes(target, row, rank, ones):
     for pattern in ("power-law", "shuffled-out-of-range"):
         case = Case(pattern, 2000, 100)
@@ -73,6 +76,7 @@ def test_weights_line_up_with_the_leading_axes(target, row, rank, ones):
 
 @each_kernel
 @pytest.mark.parametrize("pattern", ["hub", "shuffled-hub"])
+@pytest.mark.exhaustive("36", "shuffled")
 def test_a_segment_longer_than_16_tiles(target, pattern, width):
     # Of integers, as one row lost from a long segment would hide within the bound on floats.
     case = Case(pattern, 240_000 // width, 40)
@@ -116,6 +120,7 @@ def test_bags(target, shape, reduce, width):
 
 
 @pytest.mark.parametrize(("reduce", "width"), [("mean", NARROW), ("mean", WIDER), ("min", NARROW)])
+@pytest.mark.exhaustive(but=["mean-36"])
 def test_skipped_indices_leave_the_count_and_spread_no_nan(target, reduce, width):
     case = Case("shuffled-power-law", 30_000 // width, 300)
     table, indices, weights = make_table(width), case.indices(SIZE - 2) + 1, case.data()
@@ -140,6 +145,7 @@ def test_the_indices_of_dropped_rows_are_not_checked(target, width):
 
 
 @pytest.mark.parametrize(("reduce", "width"), VARIANTS)
+@pytest.mark.exhaustive("max")
 def test_nan_and_infinity_stay_in_their_segment(target, reduce, width):
     case = Case("shuffled-power-law", 3000, 500)
     # A weight of 0 does not drop its row, so with an infinity it makes NaN.
@@ -161,6 +167,7 @@ def test_nan_and_infinity_stay_in_their_segment(target, reduce, width):
         ("max", UINT64, None, None, NARROW),
     ],
 )
+@pytest.mark.exhaustive(but=["mean-bfloat16", "sum-int8"])
 def test_each_kind_of_dtype(target, reduce, dtype, weights, result, width):
     case = Case("shuffled-power-law", 20_000 // width, 300)
     inputs = make_table(width, dtype=dtype, reduction=reduce), case.indices(SIZE), case.ids(), case.segments
@@ -215,6 +222,7 @@ def test_the_same_bits_on_every_run(target, width):
     ("dtype", "bad", "width"),
     [(INT32, -1, NARROW), (INT32, SIZE, WIDER), (INT64, 2**32, WIDER), (UINT64, 2**64 - 1, NARROW)],
 )
+@pytest.mark.exhaustive("36")
 def test_the_error_names_the_function_the_index_and_the_bound(target, dtype, bad, width):
     case = Case("shuffled-hub", 4000, 20)
     for row, grouping in [(0, (target.array(case.ids()), case.segments)), (3999, ())]:

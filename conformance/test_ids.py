@@ -14,6 +14,7 @@ from .checks import assert_equal, assert_same_bits, check_count, check_reduce
 @pytest.mark.parametrize("width", [1, NARROW, WIDE])
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @given(draws=st.data())
+@pytest.mark.exhaustive(but=["sum", "mean-1", "prod-1", "min-1", "max-1", "max-12"])
 def test_any_ids(target, reduction, width, draws):
     case = draws.draw(cases(target.elements // 8 // width))
     num_segments = draws.draw(st.sampled_from([case.segments, None]))
@@ -78,6 +79,7 @@ def test_ids_that_fall_only_once(target, row):
 
 
 @pytest.mark.parametrize("width", [2, 4, 7, 8, 9, 10, 32, 33, 128, 130, 516, 4100])
+@pytest.mark.exhaustive("7", "8", "32", "33", "128")
 def test_each_width(target, width):
     for pattern in ("power-law", "shuffled-out-of-range"):
         case = Case(pattern, max(target.elements // 4 // width, 40), 20)

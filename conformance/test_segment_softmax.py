@@ -60,6 +60,7 @@ def test_segments_that_end_where_tiles_do(target, length):
 
 @pytest.mark.parametrize("width", [1, WIDER])
 @pytest.mark.parametrize("pattern", ["hub", "shuffled-hub"])
+@pytest.mark.exhaustive("36")
 def test_a_segment_longer_than_16_tiles(target, pattern, width):
     case = Case(pattern, 240_000 // width, 40)
     check_segment_softmax(target, SEGMENT_SOFTMAXES, case.logits(width), case.ids(), case.segments)
@@ -72,6 +73,7 @@ def test_a_segment_longer_than_256_tiles(target):
 
 
 @pytest.mark.parametrize("width", [32, 33, 130])
+@pytest.mark.exhaustive("32")
 def test_each_width(target, width):
     for pattern in ("power-law", "shuffled-out-of-range"):
         case = Case(pattern, 60_000 // width, 100)
@@ -90,6 +92,7 @@ def test_each_segment_sums_to_1(target, pattern):
     ("name", "dtype"),
     [(SOFTMAX, FLOAT16), (LOG_SOFTMAX, BFLOAT16), (SOFTMAX, FLOAT64), (LOG_SOFTMAX, INT8), (SOFTMAX, BOOL)],
 )
+@pytest.mark.exhaustive(but=["segment_log_softmax-bfloat16"])
 def test_each_kind_of_dtype(target, name, dtype):
     case = Case("shuffled-power-law", 12_000, 1000)
     check_segment_softmax(target, name, case.logits(NARROW, dtype=dtype), case.ids(), case.segments)

@@ -75,6 +75,7 @@ def test_empty_arrays(target, shape, axis):
 
 @pytest.mark.parametrize("axis", [-1, 0])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.exhaustive("0")
 def test_each_layout(target, layout, axis):
     for shape in [(100, 7), (7, 100), (2, 3000)]:
         check_softmax(target, TWO if shape == (7, 100) else "softmax", LAYOUTS[layout](logits(*shape)), axis)
@@ -87,6 +88,7 @@ def test_layouts_of_other_item_sizes(target, dtype):
 
 
 @pytest.mark.parametrize("dtype", [BOOL, *INTEGERS, *FLOATS])
+@pytest.mark.exhaustive(but=["uint8", "int64", "float16", "bfloat16", "float32", "float64"])
 def test_each_dtype(target, dtype):
     # Negating an unsigned integer, or the least signed one, in its own dtype would wrap.
     data = logits(*SHAPE, dtype=dtype)
@@ -109,6 +111,7 @@ def test_each_dtype(target, dtype):
         ("logsumexp", FLOAT16, FLOAT64),
     ],
 )
+@pytest.mark.exhaustive(but=["softmax-float16-float32", "log_softmax-float64-float32"])
 def test_dtype_sets_the_result(target, name, dtype, result):
     check_softmax(target, name, logits(*SHAPE, dtype=dtype), dtype=result)
 
@@ -128,6 +131,7 @@ def test_a_scale_keeps_its_precision_in_float64(target, dtype):
 
 @pytest.mark.parametrize(("name", "axis"), [("softmin", -1), ("logsumexp", 1)])
 @pytest.mark.parametrize("shape", BROADCASTS, ids=str)
+@pytest.mark.exhaustive("logsumexp")
 def test_a_scale_that_broadcasts(target, shape, name, axis):
     check_softmax(target, name, logits(*SHAPE), axis, scale=scales(shape))
 
@@ -135,6 +139,7 @@ def test_a_scale_that_broadcasts(target, shape, name, axis):
 @pytest.mark.parametrize(
     ("dtype", "scale"), [(BFLOAT16, FLOAT32), (FLOAT32, FLOAT16), (FLOAT32, FLOAT64), (FLOAT32, INT8)]
 )
+@pytest.mark.exhaustive(but=["float32-int8"])
 def test_a_scale_of_another_dtype(target, dtype, scale):
     check_softmax(target, "softmax", logits(*SHAPE, dtype=dtype), scale=(2 * scales((5, 1))).astype(scale))
 
@@ -153,6 +158,7 @@ def test_scale_and_mask_in_other_layouts(target, layout):
 
 
 @pytest.mark.parametrize("rows", [3, 20, 4000])
+@pytest.mark.exhaustive(but=["3"])
 def test_a_temperature_and_a_causal_mask_on_a_large_input(target, rows):
     width = target.elements // 2 // rows
     # The first row is masked whole, and the last not at all.

@@ -62,6 +62,7 @@ def test_a_split_row_that_starts_with_a_long_run_of_minus_infinity(target, last)
 
 
 @pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.exhaustive(but=["100", "40001"])
 def test_what_is_masked_cannot_spread(target, width):
     data = special_rows(min(width, 9001) if target.slow else width, FLOAT32)
     check_softmax(target, ["softmax", "logsumexp"], data, where=np.isfinite(data))
@@ -99,6 +100,7 @@ def test_the_scaled_input_is_not_rounded_to_16_bits(target, dtype):
 
 
 @pytest.mark.parametrize(("dtype", "shift"), [(INT32, 2**30), (INT64, 2**50)])
+@pytest.mark.exhaustive(but=["int64"])
 def test_wide_integers_are_not_rounded_to_float32(target, dtype, shift):
     check_softmax(target, "softmax", logits(5, 100, dtype=dtype) + shift)
 

@@ -49,6 +49,7 @@ def test_each_cuda_boundary_in_other_forms(target, name, dtype, many, part):
 
 @pytest.mark.targets(*HOST_ARRAYS)
 @pytest.mark.parametrize(("name", "dtype"), FORMS)
+@pytest.mark.exhaustive(but=["float32"])
 def test_each_width_on_the_cpu(target, name, dtype):
     for width in WIDTHS:
         check_softmax(target, name, logits(max(1, 20_000 // width), width, dtype=dtype))
@@ -63,6 +64,7 @@ def test_a_large_input_in_few_rows_or_many(target, name, rows):
 
 @pytest.mark.parametrize("name", ["log_softmax", "logsumexp"])
 @pytest.mark.parametrize(("outer", "inner"), [(1, 2), (1, 132), (3, 33), (2, None), (None, 3)], ids=str)
+@pytest.mark.exhaustive("log_softmax")
 def test_a_large_input_along_a_middle_axis(target, name, outer, inner):
     outer, inner = outer or target.elements // 120, inner or target.elements // 80
     data = logits(outer, inner, target.elements // 2 // outer // inner)

@@ -15,6 +15,15 @@ OTHER_FLOATS = [("min", FLOAT16), ("max", BFLOAT16), ("min", FLOAT64)]
 @pytest.mark.parametrize("width", [1, WIDE])
 @pytest.mark.parametrize("pattern", ["power-law", "shuffled-out-of-range"])
 @pytest.mark.parametrize(("reduction", "dtype"), [(name, FLOAT32) for name in REDUCTIONS] + OTHER_FLOATS)
+@pytest.mark.exhaustive(
+    but=[
+        "float32-power-law-1",
+        "float32-shuffled-out-of-range-1",
+        "sum",
+        "max-float32",
+        "min-float16-shuffled-out-of-range-1",
+    ]
+)
 def test_nan_and_infinity_stay_in_their_segment(target, reduction, dtype, pattern, width):
     width = width if width == 1 or dtype == FLOAT32 else 48
     case = Case(pattern, target.elements // 8 // width, 100)
@@ -30,6 +39,7 @@ def test_nan_and_infinity_stay_in_their_segment(target, reduction, dtype, patter
     ("reduction", "dtype"),
     [*(("sum", dtype) for dtype in FLOATS), ("min", FLOAT32), ("max", FLOAT32), *OTHER_FLOATS],
 )
+@pytest.mark.exhaustive("48")
 def test_subnormals_survive(target, reduction, dtype, width):
     case = Case("shuffled", 9000 // width, 3000 // width)
     steps = np.random.default_rng(0).integers(-5, 10, (case.rows, width))
@@ -57,6 +67,7 @@ def test_small_values_are_not_lost_behind_a_large_one(target, pattern, width):
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
 @pytest.mark.parametrize("width", [1, 36])
 @pytest.mark.parametrize("function", [sa.segment_prod, sa.unsorted_segment_prod])
+@pytest.mark.exhaustive("36")
 def test_a_product_survives_parts_that_would_overflow(target, function, width, dtype):
     factors = [np.arange(300.0), np.tile([2.0**40, 2.0**-40], 2000), np.repeat([2.0**-100, 2.0**100], 700)]
     ids = np.repeat(np.arange(3), [len(each) for each in factors])

@@ -46,6 +46,7 @@ def values_for(reduction, case, *inner, dtype=FLOAT32):
 @pytest.mark.parametrize(("reduction", "width"), VARIANTS)
 @settings(max_examples=4)
 @given(draws=st.data())
+@pytest.mark.exhaustive(but=["1", "std-3", "argmin-3"])
 def test_any_ids_and_their_segments(target, reduction, width, draws):
     case = draws.draw(cases(60_000 // width))
     data, ids, name = values_for(reduction, case, width), case.ids(), f"segment_{reduction}"
@@ -57,6 +58,7 @@ def test_any_ids_and_their_segments(target, reduction, width, draws):
 
 @pytest.mark.parametrize("width", [1, WIDER])
 @pytest.mark.parametrize("reduction", KINDS)
+@pytest.mark.exhaustive("36")
 def test_a_segment_longer_than_16_tiles(target, reduction, width):
     for pattern in ("hub", "shuffled-hub"):
         case = Case(pattern, 200_000 // width, 40)
@@ -86,6 +88,7 @@ def test_a_segment_longer_than_256_tiles(target, reduction):
         ("argmax", UINT64, 1),
     ],
 )
+@pytest.mark.exhaustive(but=["std-bfloat16", "argmax-uint64", "var-float64"])
 def test_each_kind_of_dtype(target, reduction, dtype, width):
     case = Case("shuffled-power-law", 30_000 // width, 3000 // width)
     data = values_for(reduction, case, width, dtype=dtype)
@@ -96,18 +99,21 @@ def test_each_kind_of_dtype(target, reduction, dtype, width):
 @pytest.mark.parametrize(
     ("reduction", "dtype"), [("argmax", BOOL), ("argmin", INT16), ("std", UINT16), ("argmax", UINT32)]
 )
+@pytest.mark.exhaustive(but=["bool"])
 def test_the_remaining_dtypes(target, reduction, dtype):
     case = Case("shuffled-power-law", 3000, 300)
     check_reduce(target, f"segment_{reduction}", case.data(dtype=dtype), case.ids(), case.segments)
 
 
 @pytest.mark.parametrize(("reduction", "dtype"), [("var", FLOAT64), ("argmax", INT16)])
+@pytest.mark.exhaustive(but=["argmax"])
 def test_dtype_sets_the_result(target, reduction, dtype):
     case = Case("shuffled-power-law", 2000, 700)
     check_reduce(target, f"segment_{reduction}", case.data(), case.ids(), case.segments, dtype=dtype)
 
 
 @pytest.mark.parametrize(("reduction", "width"), VARIANTS)
+@pytest.mark.exhaustive(but=["1", "argmin-3"])
 def test_nan_and_infinity_stay_in_their_segment(target, reduction, width):
     for pattern in ("power-law", "shuffled-out-of-range"):
         case = Case(pattern, 40_000 // width, 100)
@@ -144,6 +150,7 @@ def test_logsumexp_after_whole_tiles_of_minus_infinity_or_under_a_rising_maximum
 
 @pytest.mark.parametrize(("dtype", "width"), [(FLOAT32, 1), (FLOAT32, WIDER), (FLOAT64, 1)])
 @pytest.mark.parametrize(("mean", "spread"), [(1e6, 1), (-1000, 0.01), (1e30, 0)])
+@pytest.mark.exhaustive("36")
 def test_variance_with_a_large_mean(target, mean, spread, dtype, width):
     for pattern in ("power-law", "shuffled-hub"):
         case = Case(pattern, 40_000 // width, 100)
@@ -156,6 +163,7 @@ def test_variance_with_a_large_mean(target, mean, spread, dtype, width):
 
 @pytest.mark.parametrize(("dtype", "width"), [(FLOAT32, 1), (FLOAT32, WIDER), (FLOAT64, 1)])
 @pytest.mark.parametrize("outlier", [30, 1e4])
+@pytest.mark.exhaustive("36")
 def test_variance_with_an_outlier_first(target, outlier, dtype, width):
     # Sums of squares about the first value cancel here, as those about zero do under a large mean.
     for pattern in ("power-law", "shuffled-hub"):
@@ -176,6 +184,7 @@ def test_correction(target, reduction, width, correction):
 @pytest.mark.parametrize(
     "values", [(1, 2, 3), (-0.0, 0.0), (-np.inf,), (np.inf,), (1, np.nan, -np.nan), (0, 1e-45, -1e-45)], ids=str
 )
+@pytest.mark.exhaustive("36")
 def test_the_first_of_ties_wins(target, reduction, width, values):
     for pattern in ("power-law", "shuffled-hub"):
         case = Case(pattern, 30_000 // width, 200)

@@ -37,6 +37,7 @@ def check_dropping(target, name, width, per_cell):
 
 
 @pytest.mark.parametrize(("name", "width"), [(name, NARROW) for name in NAMES] + [("segment_mean", WIDER)])
+@pytest.mark.exhaustive("36", "segment_min", "unsorted_segment_min", "segment_prod", "unsorted_segment_prod")
 def test_dropped_rows_leave_the_count_and_spread_no_nan(target, name, width):
     check_dropping(target, name, width, False)
 

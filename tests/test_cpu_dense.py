@@ -36,6 +36,7 @@ def check(form, x, axis, **options):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.exhaustive(but=["float32-softmax", "float32-logsumexp"])
 def test_every_width(form, dtype):
     edges = [16, 32, 64, 128, 2048, 4096, 8192, 32768]
     for width in [1, 2, 3, 10, 100_003, *(edge + step for edge in edges for step in (-1, 0, 1))]:
@@ -44,6 +45,7 @@ def test_every_width(form, dtype):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.exhaustive(but=["softmax"])
 def test_every_shape_around_a_middle_axis(form):
     for width in (1, 16, 17, 64, 65, 129, 700):
         for inner in (2, 15, 16, 17, 127, 128, 1024, 1025):
@@ -59,6 +61,7 @@ REGIMES = [((9, 200), 1), ((9, 9000), 1), ((9, 70_000), 1), ((200, 10), 1), ((10
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("shape", "axis"), REGIMES)
+@pytest.mark.exhaustive(but=["softmax"])
 def test_special_values_stay_in_their_rows(form, shape, axis):
     x = normal(*shape)
     rows = np.moveaxis(x, axis, -1)
@@ -80,6 +83,7 @@ def test_in_place(shape, axis):
 
 
 @pytest.mark.parametrize("axis", [0, 2, 3, (0, 2), (2, 3), None])
+@pytest.mark.exhaustive(but=["axis3"])
 def test_strided_and_broadcast_operands(axis):
     x = normal(3, 4, 20, 140)
     where, scale = normal(3, 1, 1, 140) > -3, np.float32([0.5, 1, -1, 2]).reshape(4, 1, 1)
@@ -107,6 +111,7 @@ def test_exp_and_log_are_accurate(dtype, bound):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.exhaustive("float16")
 def test_half_precision_is_rounded_once(dtype):
     for shape in ((200, 10), (3, 9001)):
         x = normal(*shape, dtype=dtype)
@@ -126,6 +131,7 @@ def random_bytes(*shape):
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 12, 63, 64, 65, 128, 129, 1000, 65_536, 65_537])
+@pytest.mark.exhaustive(but=["1", "3", "65", "65537"])
 def test_take_of_every_cell_size(width):
     for rows in (5, 1_200_000 // width):
         x = random_bytes(rows, width)
@@ -138,6 +144,7 @@ def test_take_of_every_cell_size(width):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex128])
 @pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.exhaustive(but=["float32"])
 def test_lookups_copy_bits_in_any_layout(dtype, axis):
     base = random_bytes(6, 7, 9 * np.dtype(dtype).itemsize).view(dtype)
     for x in (base, base.T, base[::-1, 1:, ::2]):
@@ -167,6 +174,7 @@ def test_affine_of_every_length():
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int64, np.float64])
+@pytest.mark.exhaustive(but=["int8"])
 def test_affine_in_any_layout(dtype):
     base = (random_bytes(3, 70, 130) % 200 // 3).astype(dtype)
     for x in (base, base.transpose(0, 2, 1), base[::-1, :, ::-3], base[..., :7], base[..., :8]):

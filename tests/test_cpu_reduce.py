@@ -51,6 +51,7 @@ def check_every_route(name, data, ids, segments, fill=7):
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 9, 100, 128, 1024, 1030])
+@pytest.mark.exhaustive("8", "128", "1024")
 def test_every_width(width):
     for rows, segments in ((1, 1), (37, 9), (600_000 // width, 11), (600_000 // width, 200_000 // width)):
         check_every_route("sum", whole_numbers(rows, width), skewed_ids(rows, segments), segments)
@@ -71,6 +72,7 @@ def test_every_width(width):
         ("sum", bfloat16, 70),
     ],
 )
+@pytest.mark.exhaustive(but=["sum-int8", "sum-complex64"])
 def test_types_across_tiles(name, dtype, width):
     rows = 400_000 // width
     data = whole_numbers(rows, width, dtype=dtype)
@@ -136,11 +138,13 @@ def record_field(x):
         lambda x: x.astype(x.dtype.newbyteorder()),
     ],
 )
+@pytest.mark.exhaustive("complex64")
 def test_layouts(layout, dtype):
     check_every_route("sum", layout(whole_numbers(70_000, 4, dtype=dtype)), skewed_ids(70_000, 40), 40)
 
 
 @pytest.mark.parametrize("name", ["min", "max"])
+@pytest.mark.exhaustive(but=["max"])
 def test_nan_stays_in_its_segment(name):
     ids = skewed_ids(200_000, 5000)
     data = whole_numbers(200_000)
@@ -176,6 +180,7 @@ def peak_bytes(call):
     ("rows", "width", "segments"),
     [(1_000_000, 3, 50_000), (1_000_000, 1, 900_000), (100_000, 65, 50), (4, 1_000_000, 1)],
 )
+@pytest.mark.exhaustive("4")
 def test_scratch_is_within_its_budget(function, rows, width, segments):
     data, ids = np.ones((rows, width), np.float32), skewed_ids(rows, segments)
     result = function(data, ids, segments)
@@ -227,6 +232,7 @@ def check_by_column(name, data, ids, segments, where=None, tolerance=1e-5):
         ("log_softmax", np.float64, (1, 700, 1030)),
     ],
 )
+@pytest.mark.exhaustive(but=["var", "softmax", "argmax"])
 def test_states_are_merged_across_runs_and_tiles(name, dtype, shape):
     check_by_column(name, whole_numbers(*shape, dtype=dtype), skewed_ids(shape[1], 12), 12)
 
@@ -277,6 +283,7 @@ def test_special_values_in_a_late_run(rows):
         ("sum", np.complex64, (3,), 1),
     ],
 )
+@pytest.mark.exhaustive(but=["row2"])
 def test_gathered_rows(name, dtype, row, weight_rank):
     rows, table = 300_000 // (1 + int(np.prod(row))), whole_numbers(100, *row, dtype=dtype)[::2]
     ids, indices = skewed_ids(rows, 40), np.random.default_rng(1).integers(-1, 51, rows)
