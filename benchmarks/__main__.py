@@ -10,13 +10,11 @@ import torch
 
 from . import report, results
 from .libraries import PEERS
-from .pages import write_page
+from .pages import DOCS, write_page
 from .plan import Plan
 from .run import hardware, run_suite
 from .suites import SUITES
 from .summary import failures
-
-DOCS = Path(__file__).parent.parent / "docs" / "benchmarks"
 
 
 def _parser() -> argparse.ArgumentParser:

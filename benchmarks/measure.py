@@ -22,6 +22,8 @@ from .timing import HOST_BOUND_US, Pace, batch, in_turns, per_call
 
 #: A peer this many times slower than the best so far gets one batch.
 HOPELESS = 3
+#: A peer whose `least_us` is this many times the best so far is not run.
+OUT_OF_REACH = 10
 PROFILED_CALLS = 3
 #: A peer within this factor of the best might be the best.
 CLOSE = 1.5
@@ -71,8 +73,10 @@ def _time(call: Call, inputs: Any, expected: Expected, pace: Pace, give_up_over:
 def _time_peers(peers: list[Call], time: Callable[[Call, float], dict], earlier: dict[Call, dict]) -> dict:
     best = math.inf
     for peer in peers:
+        if peer.least_us > OUT_OF_REACH * best:
+            earlier[peer] = {}
         # Rows share peers, and the hopeless ones are what takes the time.
-        if earlier.get(peer, {}).get("us", 0) <= HOPELESS * best:
+        elif earlier.get(peer, {}).get("us", 0) <= HOPELESS * best:
             earlier[peer] = time(peer, HOPELESS * best)
         best = min(best, earlier[peer].get("us", math.inf))
     return {peer.title: earlier[peer] for peer in peers}

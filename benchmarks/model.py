@@ -65,6 +65,8 @@ class Call:
     #: Whether the call suits these inputs.
     when: Callable[[Any], bool] = lambda inputs: True
     context: Callable[[], AbstractContextManager] = nullcontext
+    #: A time that it is not expected to beat. It is not run if another peer is far faster than that.
+    least_us: float = 0
 
     @property
     def title(self) -> str:

@@ -9,6 +9,7 @@ from .suites import SUITES
 from .summary import peer_errors, summary
 from .timing import BRIEF, HOST_BOUND_US, Pace
 
+DOCS = Path(__file__).parent.parent / "docs" / "benchmarks"
 _METHOD = f"""Times are microseconds of wall clock per call over back-to-back calls, the median of {{0.batches}}
 batches, with the result's allocation included. segarray runs on torch tensors unless a row names others, and each of
 its results is first checked against a float64 reference. The **floor** is the least bytes (each input read once, each

@@ -1,15 +1,17 @@
 """Filling the compilers' disk caches in parallel, as each graph or kernel takes up to seconds."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from threading import Condition
 
 import torch
 
-from .libraries import available, bound, compiled, release_memory, synchronize
+from .libraries import LIBRARIES, bound, compiled, release_memory, synchronize
 from .model import Call, Case
 from .plan import Plan
 from .workers import LostError, Worker
@@ -35,22 +37,31 @@ def _jobs(plan: Plan) -> list[tuple[Case, list[Call]]]:
                 graphs.setdefault((case.name, peer.function), (case, [peer]))
     jobs = list(graphs.values())
     if plan.device == "cuda" and (jobs or len(cases) >= _FEWEST_CASES):
-        jobs += [(case, [row.ours for row in case.rows]) for case in cases]
+        for case in cases:
+            calls = [row.ours for row in case.rows]
+            jobs += [(case, [call]) for call in calls] if plan.isolated else [(case, calls)]
     if len(cases) > 2 * _MOST_WORKERS and plan.isolated:
         # There is work enough for all, so each case's inputs are made only once.
         jobs = [(case, [call for other, calls in jobs if other is case for call in calls]) for case in cases]
-    return sorted(jobs, key=lambda job: -job[0].footprint)
+    return sorted(jobs, key=lambda job: -(job[0].footprint or math.inf))
 
 
-def start_libraries(plan: Plan, announce: Callable[[str], None] = print) -> None:
-    """Pays this process's start-up costs."""
+def _libraries(plan: Plan) -> set[str]:
+    return {call.library for case in plan.cases() for row in case.rows for call in (row.ours, *plan.peers_of(row))}
+
+
+def _start_compiler(plan: Plan, announce: Callable[[str], None] | None = None) -> None:
     with suppress(Exception):
-        if "compile" in plan.peers and available("compile", plan.kind):
+        if _libraries(plan) & {"compile", "pyg_compiled"}:
             compiled(lambda x: x + 1)(torch.ones(8, device=plan.device))
-    for module in ("jax", "torch_scatter", "torch_geometric"):
+
+
+def start_libraries(plan: Plan, announce: Callable[[str], None] | None = None) -> None:
+    """Pays this process's start-up costs."""
+    _start_compiler(plan)
+    for library in _libraries(plan):
         with suppress(Exception):
-            if plan.peers:
-                __import__(module)
+            import_module(LIBRARIES[library].module)
 
 
 def _compile(plan: Plan, index: int, announce: Callable[[str], None]) -> None:
@@ -83,7 +94,7 @@ def precompile(plan: Plan, meanwhile: Callable[[], None]) -> None:
         worker = Worker(_ENVIRONMENT)
         # Until it has started, a worker must not hold memory back from the others.
         with suppress(LostError):
-            worker.run(start_libraries, plan, patience=_PATIENCE_S)
+            worker.run(_start_compiler, plan, patience=_PATIENCE_S)
         while True:
             with changed:
                 changed.wait_for(lambda: fitting() or not waiting)

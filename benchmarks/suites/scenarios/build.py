@@ -15,11 +15,12 @@ from ...model import Call, Case, Row, Selection
 from . import peers, reference
 from .functions import FUNCTIONS
 from .peers import Form
-from .scenario import DOORS, Inputs, Scenario
+from .scenario import DENSE, DOORS, Inputs, Scenario
 
 _ON_NDARRAYS = ("numpy", "scipy", "numbagg", "groupies", "cupy")
 #: A guess at the most memory in use at once, as a multiple of a case's inputs and result.
 _FOOTPRINT = 4
+_FEW_SEGMENTS = 1_000
 
 
 def _ours(s: Scenario) -> Form:
@@ -39,7 +40,7 @@ def _ours(s: Scenario) -> Form:
 
 
 def _widened(function: Callable, library: str) -> Callable:
-    """With 16-bit data summed in float32. The compiler fuses the casts, and its 16-bit atomics can take minutes."""
+    """With 16-bit data summed in float32. The compiler fuses the casts."""
     if library == "compile":
         return lambda data, *rest: function(data.float(), *rest).to(data.dtype)
     return lambda data, *rest: function(data.astype("float32"), *rest).astype(data.dtype)
@@ -63,20 +64,30 @@ def _call(s: Scenario, form: Form) -> Call:
     return Call(form.library, form.name, function, arguments, prepare)
 
 
+def _for_halves(s: Scenario, form: Form) -> Form:
+    """A lone 16-bit cell is added to by compare-and-swap, which can take minutes on a long segment."""
+    adds = s.backward or s.operation not in ("take", "assign", "min", "max", "argmin", "argmax")
+    if s.family in DENSE or not adds:
+        return form
+    if form.library in ("jax", "compile"):
+        if s.family in ("scatter", "index_add"):
+            return replace(form, meeting="swap") if s.operation == "sum" else form
+        return replace(form, function=_widened(form.function, form.library))
+    # torch adds to pairs of cells, except for the last of an odd number.
+    odd = s.outer * s.slots * s.inner % 2 and s.slots <= _FEW_SEGMENTS
+    return replace(form, meeting="swap") if odd and form.meeting == "atomic" else form
+
+
 def _peers(s: Scenario, chosen: Selection) -> list[Call]:
-    adds = s.family not in ("softmax", "affine", "scatter", "index_add") and (
-        s.backward or s.operation not in ("take", "min", "max", "argmin", "argmax")
-    )
     calls = []
     for form in peers.forms(s, chosen.device):
-        unsuited = form.library in _ON_NDARRAYS and (s.backward or s.dtype == torch.bfloat16)
-        if s.dtype.itemsize == 2 and form.library in ("jax", "compile"):
-            if adds:
-                form = replace(form, function=_widened(form.function, form.library))
-            elif s.family in ("scatter", "index_add") and s.operation == "sum":
-                form = replace(form, meeting="swap")
-        if not unsuited and (chosen.kind == "cpu" or peers.expected_ns(s, form.meeting) < peers.PATIENCE_NS):
-            calls.append(_call(s, form))
+        if form.library in _ON_NDARRAYS and (s.backward or s.dtype == torch.bfloat16):
+            continue
+        form = _for_halves(s, form) if s.dtype.itemsize == 2 else form
+        least_ns = peers.expected_ns(s, form.meeting) if chosen.kind == "gpu" else 0
+        if least_ns < peers.PATIENCE_NS:
+            # The guess for swaps is too rough to rule a peer out before that.
+            calls.append(replace(_call(s, form), least_us=0 if form.meeting == "swap" else least_ns / 1e3))
     return calls
 
 

@@ -84,7 +84,9 @@ def _scenario(random: Random, function: Function, kind: str, large: bool) -> Sce
         biggest = max(s.bytes_read, outer * max(rows, count) * inner * s.dtype.itemsize)
         is_large = s.bytes_read + s.result_bytes > _LARGE_BYTES[kind]
         fits = biggest < _MOST_BYTES[kind] and ids <= _MOST_IDS and outer * count * inner <= _ELEMENTS[kind][1][1]
-        if fits and is_large == large:
+        # The reference takes at least the first and last lines, in float64.
+        checkable = max(rows, count) * min(outer, 2) * min(inner, 2) <= 2 * _MOST_IDS
+        if fits and checkable and is_large == large:
             return s
 
 

@@ -188,7 +188,9 @@ def ufunc(xp: Any, operation: str) -> Any:
 
 def _on_ndarrays(s: Scenario, xp: Any, reducer: Callable, lengths: Callable) -> Engine:
     axis = s.axis
-    return Engine(xp, reducer, lengths, lambda values, ids: values.take(ids, axis), lambda data: xp.arange(s.rows))
+    return Engine(
+        xp, reducer, lengths, lambda values, ids: values.take(ids, axis), lambda data: xp.arange(s.rows, dtype="int32")
+    )
 
 
 def ufunc_at(s: Scenario, xp: Any) -> Engine:

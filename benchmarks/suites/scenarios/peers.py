@@ -17,7 +17,7 @@ from .scenario import Scenario
 #: A peer is left out on a GPU if it is expected to take longer than this.
 PATIENCE_NS = 2e8
 _RESIDENT_THREADS = 270_000
-#: JAX has no gradient for a scattered product, and the compilers have no kernel of their own for the others.
+#: torch.compile has no kernel for these scatters: it calls the eager one.
 _EXTREMES = ("prod", "min", "max")
 
 
@@ -46,9 +46,13 @@ def expected_ns(s: Scenario, meeting: str) -> float:
     return max(longest * (300 + crowd), s.elements * crowd / 100)
 
 
-def _meeting(s: Scenario, swaps_halves: bool = False) -> str:
-    halves = swaps_halves and s.dtype.itemsize == 2 and s.operation in ("sum", "mean")
-    return "swap" if s.operation == "prod" or halves else "atomic"
+def _meeting(s: Scenario) -> str:
+    return "swap" if s.operation == "prod" else "atomic"
+
+
+def _walk(s: Scenario) -> str:
+    """For kernels that give a warp to each segment of one column."""
+    return "atomic" if s.inner == 1 else "walk"
 
 
 def _later(build: Callable[[], Callable]) -> Callable:
@@ -109,13 +113,16 @@ def _torch_scatter(s: Scenario) -> Iterator[Form]:
             call = one.bind(import_module("torch_scatter"), s)
             return call if s.index_dtype == torch.int64 else lambda data, index: call(data, index.long())
 
-        form = Form("torch_scatter", one.name, _later(build), one.arguments, _meeting(s, one.name.endswith("coo")))
+        form = Form("torch_scatter", one.name, _later(build), one.arguments, _meeting(s))
         if not one.name.endswith("csr"):
-            meeting = "swap" if s.family == "take" and s.backward and s.dtype.itemsize == 2 else form.meeting
+            meeting = form.meeting
+            if one.name.endswith("coo"):
+                # It first joins neighbouring rows, and has its own atomics: for 16 bits, swaps.
+                adds = s.backward if s.family == "take" else s.operation in ("sum", "mean")
+                meeting = "swap" if adds and s.dtype.itemsize == 2 else "block"
             yield replace(form, function=without_padding(s, torch, form.function), meeting=meeting)
         elif s.family == "reduce" or s.order == "offsets":
-            # For one column it gives a warp to each segment.
-            yield from _from_offsets(s, replace(form, meeting="atomic" if s.inner == 1 else "walk"))
+            yield from _from_offsets(s, replace(form, meeting=_walk(s)))
 
 
 def _pyg_softmax(s: Scenario) -> Iterator[Form]:
@@ -128,7 +135,7 @@ def _pyg_softmax(s: Scenario) -> Iterator[Form]:
 
     if s.is_sorted:
         searched = without_padding(s, torch, _later(lambda: build(True)))
-        yield Form("pyg", "searchsorted + softmax", searched, meeting="walk")
+        yield Form("pyg", "searchsorted + softmax", searched, meeting=_walk(s))
     yield Form("pyg", "softmax", without_padding(s, torch, _later(lambda: build(False))))
 
 
@@ -177,11 +184,12 @@ def _counts(s: Scenario, xp: Any) -> Iterator[Form]:
         ("torch", "index_add_", lengths),
         (xp.__name__, "bincount", lambda ids: xp.bincount(ids, minlength=slots)),
     ):
-        yield Form(library, name, without_padding(s, xp, function), "ids")
+        yield Form(library, name, without_padding(s, xp, function), "ids", "")
 
 
 def _segments(s: Scenario, xp: Any) -> Iterator[Form]:
     meeting, floats = _meeting(s), s.dtype.is_floating_point
+    # JAX has no gradient for a scattered product.
     if not (s.operation == "prod" and s.backward):
         yield Form("jax", "at[ids]", _with_jax(s), meeting="" if meeting == "atomic" else meeting)
     yield from _torch_scatter(s)
@@ -207,7 +215,8 @@ def _segments(s: Scenario, xp: Any) -> Iterator[Form]:
     if s.family == "reduce":
         yield from _host_groups(s)
     # NumPy's is fast only for vectors, and CuPy's has no product.
-    if s.elements == s.rows or s.elements < 1e5 if xp is np else s.operation != "prod" and s.dtype.itemsize > 2:
+    suits_cupy = s.operation != "prod" and s.dtype in (torch.float32, torch.float64, torch.int32)
+    if (s.elements == s.rows or s.elements < 1e5) if xp is np else suits_cupy:
         yield Form(xp.__name__, "ufunc.at", without_padding(s, xp, formula(s, formulas.ufunc_at(s, xp))))
 
 
@@ -253,7 +262,7 @@ def _take(s: Scenario, xp: Any) -> Iterator[Form]:
     forms = [
         Form("torch", "index_select", select),
         Form("compile", "index_select", select),
-        Form("torch", "x[ids]", lambda data, ids: data[(*before, ids)], meeting="walk"),
+        Form("torch", "x[ids]", lambda data, ids: data[(*before, ids)], meeting=_walk(s)),
         Form("torch", "gather", lambda data, ids: data.gather(axis, ids.long().view(line).expand(shape))),
     ]
     forms = [replace(form, function=without_padding(s, torch, form.function)) for form in forms]
