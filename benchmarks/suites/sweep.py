@@ -2,7 +2,7 @@
 
 from ..model import Case, Selection, Suite
 from .scenarios import case, draw_scenarios
-from .scenarios.peers import PATIENCE_NS
+from .scenarios.forms import PATIENCE_NS
 
 
 def _cases(chosen: Selection) -> list[Case]:
@@ -30,8 +30,9 @@ SUITE = Suite(
 
 A case meets the fastest peer from any library, whatever its own door, and whether or not that peer repeats its bits.
 Only sorted ids are offered as sorted. CuPy's functions meet only calls on CuPy arrays, and `torch.compile` is no peer
-on the CPU. On a GPU, a peer is left out if the longest segment alone would cost it over {PATIENCE_NS / 1e9} s, or ten
-times another peer's whole time; a case with no peer left is in no mean. Results are checked on a sample of their columns.""",
+on the CPU. On a GPU, a peer is left out if the longest segment alone would cost it over
+{PATIENCE_NS / 1e9} s, or ten times another peer's whole time; a case with no peer left is in no mean.
+Results are checked on a sample of their columns.""",
     ranked=True,
     brief=True,
 )

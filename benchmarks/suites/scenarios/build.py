@@ -13,8 +13,8 @@ import segarray as sa
 from ...libraries import Backward, with_vjp
 from ...model import Call, Case, Row, Selection
 from . import peers, reference
+from .forms import PATIENCE_NS, Form, expected_ns
 from .functions import FUNCTIONS
-from .peers import Form
 from .scenario import DENSE, DOORS, Inputs, Scenario
 
 _ON_NDARRAYS = ("numpy", "scipy", "numbagg", "groupies", "cupy")
@@ -84,8 +84,8 @@ def _peers(s: Scenario, chosen: Selection) -> list[Call]:
         if form.library in _ON_NDARRAYS and (s.backward or s.dtype == torch.bfloat16):
             continue
         form = _for_halves(s, form) if s.dtype.itemsize == 2 else form
-        least_ns = peers.expected_ns(s, form.meeting) if chosen.kind == "gpu" else 0
-        if least_ns < peers.PATIENCE_NS:
+        least_ns = expected_ns(s, form.meeting) if chosen.kind == "gpu" else 0
+        if least_ns < PATIENCE_NS:
             # The guess for swaps is too rough to rule a peer out before that.
             calls.append(replace(_call(s, form), least_us=0 if form.meeting == "swap" else least_ns / 1e3))
     return calls

@@ -1,8 +1,7 @@
 """The ways in which other libraries compute a scenario. The likely fastest come first."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -11,94 +10,23 @@ import torch
 
 from .. import dense, segment_peers
 from . import formulas, functions
+from .forms import Form, from_offsets, later, search, usual_meeting, walk_or_warp
 from .formulas import DIRECT, formula, without_padding
 from .scenario import Scenario
 
-#: A peer is left out on a GPU if it is expected to take longer than this.
-PATIENCE_NS = 2e8
-_RESIDENT_THREADS = 270_000
 #: torch.compile has no kernel for these scatters: it calls the eager one.
 _EXTREMES = ("prod", "min", "max")
-
-
-@dataclass(frozen=True)
-class Form:
-    library: str
-    name: str
-    function: Callable
-    arguments: str = "data ids"
-    #: How rows with the same id meet on a GPU: "atomic", "swap" (a compare-and-swap loop), "walk" (a thread takes
-    #: them in turn), "block" (a block does), or "" if that costs nothing.
-    meeting: str = "atomic"
-    prepare: Callable[..., tuple] = lambda *arguments: arguments
-
-
-def expected_ns(s: Scenario, meeting: str) -> float:
-    """The time that the longest segment costs. It is meant to err low, so that a useful peer is never left out."""
-    longest = s.rows if s.family == "softmax" else s.longest
-    if meeting != "swap":
-        return longest * {"atomic": 2, "walk": 50, "block": 0.1, "": 0}[meeting]
-    # Of the threads that contend for a cell, one succeeds in each round.
-    if s.order == "shuffled":
-        crowd = longest * min(_RESIDENT_THREADS / (s.rows * s.inner), 1)
-    else:
-        crowd = min(longest, _RESIDENT_THREADS / s.inner)
-    return max(longest * (300 + crowd), s.elements * crowd / 100)
-
-
-def _meeting(s: Scenario) -> str:
-    return "swap" if s.operation == "prod" else "atomic"
-
-
-def _walk(s: Scenario) -> str:
-    """For kernels that give a warp to each segment of one column."""
-    return "atomic" if s.inner == 1 else "walk"
-
-
-def _later(build: Callable[[], Callable]) -> Callable:
-    """Imports a peer's library only once the peer is called."""
-    built = cache(build)
-    return lambda *arguments: built()(*arguments)
-
-
-def _search(s: Scenario, xp: Any, ids: Any) -> Any:
-    return xp.searchsorted(ids, xp.arange(s.slots + 1, dtype=ids.dtype, device=ids.device))
-
-
-def _from_offsets(s: Scenario, form: Form) -> Iterator[Form]:
-    """`form`, whose last argument is offsets, after the work that it takes to get them from the scenario's ids."""
-    function, xp = form.function, np if form.library in ("numpy", "scipy") else torch
-    with_ids = form.arguments.replace("offsets", "ids")
-
-    def search_first(*arguments):
-        return function(*arguments[:-1], _search(s, xp, arguments[-1]))
-
-    def sort_first(data, *arguments):
-        # Narrow keys halve the passes of a radix sort.
-        ids, order = arguments[-1].int().sort(stable=True)
-        offsets = _search(s, torch, ids).to(arguments[-1].dtype)
-        if s.family == "reduce":
-            return function(data.index_select(s.axis, order), offsets)
-        return function(data, *(x if x is None else x[order] for x in arguments[:-1]), offsets)
-
-    if s.order == "offsets":
-        yield form
-    elif s.is_sorted:
-        name = f"searchsorted + {form.name}"
-        yield replace(form, name=name, function=without_padding(s, xp, search_first), arguments=with_ids)
-    elif xp is torch and s.operation in (*DIRECT, "mean"):
-        yield replace(form, name=f"sort + {form.name}", function=sort_first, arguments=with_ids)
 
 
 def _composed(s: Scenario, library: str, name: str, engine: formulas.Engine, meeting: str) -> Iterator[Form]:
     """The operation from an engine that needs offsets."""
     function, xp = formula(s, engine), engine.xp
     if s.operation in DIRECT:
-        yield from _from_offsets(s, Form(library, name, function, "data offsets", meeting))
+        yield from from_offsets(s, Form(library, name, function, "data offsets", meeting))
     elif s.order == "offsets":
         yield Form(library, name, function, "data offsets ids", meeting)
     elif s.is_sorted:
-        searched = without_padding(s, xp, lambda data, ids: function(data, _search(s, xp, ids), ids))
+        searched = without_padding(s, xp, lambda data, ids: function(data, search(s, xp, ids), ids))
         yield Form(library, f"searchsorted + {name}", searched, meeting=meeting)
 
 
@@ -113,7 +41,7 @@ def _torch_scatter(s: Scenario) -> Iterator[Form]:
             call = one.bind(import_module("torch_scatter"), s)
             return call if s.index_dtype == torch.int64 else lambda data, index: call(data, index.long())
 
-        form = Form("torch_scatter", one.name, _later(build), one.arguments, _meeting(s))
+        form = Form("torch_scatter", one.name, later(build), one.arguments, usual_meeting(s))
         if not one.name.endswith("csr"):
             meeting = form.meeting
             if one.name.endswith("coo"):
@@ -122,21 +50,21 @@ def _torch_scatter(s: Scenario) -> Iterator[Form]:
                 meeting = "swap" if adds and s.dtype.itemsize == 2 else "block"
             yield replace(form, function=without_padding(s, torch, form.function), meeting=meeting)
         elif s.family == "reduce" or s.order == "offsets":
-            yield from _from_offsets(s, replace(form, meeting=_walk(s)))
+            yield from from_offsets(s, replace(form, meeting=walk_or_warp(s)))
 
 
 def _pyg_softmax(s: Scenario) -> Iterator[Form]:
-    def build(search: bool):
+    def build(by_offsets: bool):
         from torch_geometric.utils import softmax
 
-        if search:
-            return lambda data, ids: softmax(data, ptr=_search(s, torch, ids).long(), dim=s.axis)
+        if by_offsets:
+            return lambda data, ids: softmax(data, ptr=search(s, torch, ids).long(), dim=s.axis)
         return lambda data, ids: softmax(data, ids.long(), num_nodes=s.slots, dim=s.axis)
 
     if s.is_sorted:
-        searched = without_padding(s, torch, _later(lambda: build(True)))
-        yield Form("pyg", "searchsorted + softmax", searched, meeting=_walk(s))
-    yield Form("pyg", "softmax", without_padding(s, torch, _later(lambda: build(False))))
+        searched = without_padding(s, torch, later(lambda: build(True)))
+        yield Form("pyg", "searchsorted + softmax", searched, meeting=walk_or_warp(s))
+    yield Form("pyg", "softmax", without_padding(s, torch, later(lambda: build(False))))
 
 
 def _with_jax(s: Scenario) -> Callable:
@@ -164,8 +92,8 @@ def _host_groups(s: Scenario) -> Iterator[Form]:
         aggregate, along = import_module("numpy_groupies").aggregate, axis if len(s.line) > 1 else None
         return lambda data, ids: aggregate(ids, data, name, size=slots, axis=along)
 
-    forms = [Form("groupies", "aggregate", _later(groupies))]
-    forms += [Form("numbagg", f"group_nan{name}", _later(numbagg))] if name != "logsumexp" else []
+    forms = [Form("groupies", "aggregate", later(groupies))]
+    forms += [Form("numbagg", f"group_nan{name}", later(numbagg))] if name != "logsumexp" else []
     if name == "sum" and s.elements == s.rows:
         forms.append(Form("numpy", "bincount", lambda data, ids: np.bincount(ids, data, slots)))
     if name == "sum" and s.outer == 1:
@@ -177,7 +105,7 @@ def _host_groups(s: Scenario) -> Iterator[Form]:
 
 def _counts(s: Scenario, xp: Any) -> Iterator[Form]:
     slots, lengths = s.slots, formulas.torch_index(s).lengths
-    yield from _from_offsets(s, Form("torch", "diff", torch.diff, "offsets", ""))
+    yield from from_offsets(s, Form("torch", "diff", torch.diff, "offsets", ""))
     yield Form("jax", "segment_sum", lambda ids: formulas.jax_scatter(s, s.count).lengths(ids), "ids")
     for library, name, function in (
         ("torch", "bincount", lambda ids: torch.bincount(ids, minlength=slots)),
@@ -188,7 +116,7 @@ def _counts(s: Scenario, xp: Any) -> Iterator[Form]:
 
 
 def _segments(s: Scenario, xp: Any) -> Iterator[Form]:
-    meeting, floats = _meeting(s), s.dtype.is_floating_point
+    meeting, floats = usual_meeting(s), s.dtype.is_floating_point
     # JAX has no gradient for a scattered product.
     if not (s.operation == "prod" and s.backward):
         yield Form("jax", "at[ids]", _with_jax(s), meeting="" if meeting == "atomic" else meeting)
@@ -197,7 +125,7 @@ def _segments(s: Scenario, xp: Any) -> Iterator[Form]:
     walk = "block" if s.elements == s.rows and not s.backward else "walk"
     if s.operation == "mean" and floats:
         mean = Form("torch", "segment_reduce", formulas.segment_reduce(s, "mean"), "data offsets", walk)
-        yield from _from_offsets(s, mean)
+        yield from from_offsets(s, mean)
     elif floats and not s.operation.startswith("arg"):
         yield from _composed(s, "torch", "segment_reduce", formulas.torch_offsets(s), walk)
     if s.operation == "sum" and s.order == "offsets" and s.outer == 1 and floats:
@@ -243,7 +171,7 @@ def _gather_reduce(s: Scenario, xp: Any) -> Iterator[Form]:
         yield from _products(s, "data offsets sources weights")
     if s.operation != "min":
         bag = functions.embedding_bag(torch.nn.functional.embedding_bag, s)
-        yield from _from_offsets(s, Form("torch", "embedding_bag", bag, "data sources weights offsets", "walk"))
+        yield from from_offsets(s, Form("torch", "embedding_bag", bag, "data sources weights offsets", "walk"))
     with_jax = gathered(_with_jax(replace(s, family="reduce")), lambda *x: formulas.jax_take(unordered, *x))
     yield Form("jax", "at[ids]", with_jax, arguments, "")
     engine = formulas.torch_scatter(s) if s.operation in _EXTREMES else formulas.torch_index(s)
@@ -262,7 +190,7 @@ def _take(s: Scenario, xp: Any) -> Iterator[Form]:
     forms = [
         Form("torch", "index_select", select),
         Form("compile", "index_select", select),
-        Form("torch", "x[ids]", lambda data, ids: data[(*before, ids)], meeting=_walk(s)),
+        Form("torch", "x[ids]", lambda data, ids: data[(*before, ids)], meeting=walk_or_warp(s)),
         Form("torch", "gather", lambda data, ids: data.gather(axis, ids.long().view(line).expand(shape))),
     ]
     forms = [replace(form, function=without_padding(s, torch, form.function)) for form in forms]
@@ -319,7 +247,7 @@ def _update(s: Scenario, xp: Any) -> Iterator[Form]:
         forms.append(
             ("torch", "scatter_add", lambda x, ids, base: base.scatter_add(axis, ids.long().view(line).expand_as(x), x))
         )
-    return (Form(*form, "data ids base", _meeting(s)) for form in forms)
+    return (Form(*form, "data ids base", usual_meeting(s)) for form in forms)
 
 
 def _softmax(s: Scenario, xp: Any) -> Iterator[Form]:
