@@ -145,6 +145,6 @@ def kernel_times(row: Row, inputs: Any, device: str) -> dict[str, float]:
             batch(run, PROFILED_CALLS)
     times = Counter()
     for event in profiler.events():
-        if event.device_type == getattr(DeviceType, name):
+        if event.device_type == getattr(DeviceType, name) and not event.is_user_annotation:
             times[event.name] += event.time_range.elapsed_us() / PROFILED_CALLS
     return dict(times)
