@@ -1,0 +1,20 @@
+"""Operators through which TorchScript reaches Python. Eager and compiled calls do not use them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_LIBRARY = torch.library.Library("segarray_scatter", "DEF")
+
+
+def operator(schema: str) -> Callable[[Function], Function]:
+    """Make a function `torch.ops.segarray_scatter.<name>` too. Autograd sees the calls inside it."""
+
+    def register(function: Function) -> Function:
+        _LIBRARY.impl(_LIBRARY.define(schema), function, "CompositeImplicitAutograd")
+        return function
+
+    return register
