@@ -79,14 +79,15 @@ def test_index_select_and_add(floats, ints):
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amin", "amax"])
 def test_scatter_reduce(reduce, include_self, floats, ints):
     for index in indices(ints)[:3]:
-        check("scatter_reduce", floats(4, 3), 0, index, floats(5, 3), reduce, include_self=include_self)
+        check("scatter_reduce", floats(4, 3), 0, index, floats(*index.shape), reduce, include_self=include_self)
 
 
 def test_scatter_add(floats, ints):
     check("scatter_add", floats(4, 4), 0, indices(ints)[0], floats(5, 3))
     check("scatter_add", floats(), 0, ints(0), floats())
-    table = floats(4, 3)
-    assert torch.equal(ours.scatter_add(table, 0, ints([]), floats(5, 3)), table)
+    table, larger = floats(4, 3), floats(6, 4)
+    for index in indices(ints):
+        torch.testing.assert_close(ours.scatter_add(table, 0, index, larger), table.scatter_add(0, index, larger))
 
 
 def test_ties_share_the_gradient_with_input(floats, ints):

@@ -173,7 +173,7 @@ def test_no_rows(reduce, tensor):
 @pytest.mark.parametrize(("bad", "size"), [(-1, None), (-1, SIZE), (SIZE, SIZE)])
 def test_a_bad_index_is_an_error(name, bad, size, src, tensor):
     for index in [0, 1, bad, 0, 0], [LINE, [0, 1, bad, 0, 0]]:
-        with pytest.raises(IndexError, match=f"index {bad} "):
+        with pytest.raises(IndexError, match=f" {bad} is out of range"):
             getattr(ts, name)(src, tensor(index), 1, dim_size=size), sa.synchronize()
 
 

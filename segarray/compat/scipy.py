@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_array_api_obj
+from array_api_compat import array_namespace, device, is_array_api_obj, is_numpy_array
 
 import segarray as sa
 
@@ -58,6 +58,9 @@ def _promote(a: Any, b: Any) -> tuple[Any, Any, Any, Any]:
         raise TypeError("logsumexp does not take complex numbers")
     # A Python number takes the other's dtype.
     dtypes = [x.dtype for x, source in zip(arrays, given, strict=True) if type(source) not in (int, float)]
+    if not is_numpy_array(like):
+        # Only NumPy lets integers widen a float.
+        dtypes = [each for each in dtypes if xp.isdtype(each, "real floating")]
     dtype = xp.result_type(*dtypes) if dtypes else None
     if dtype is None or not xp.isdtype(dtype, "real floating"):
         dtype = xp.asarray(1.0).dtype

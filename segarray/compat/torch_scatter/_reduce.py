@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 import segarray as sa
 
-from .._grouping import Rows, by_index, by_offsets, corner, mean_with, own_dtype, resized, wrap_dim
+from .._grouping import Function, Rows, by_index, by_offsets, corner, mean_with, own_dtype, resized, wrap_dim
 from ._script import operator
 from .utils import broadcast
 
@@ -40,6 +40,13 @@ def group(
     return by_index(shape, index, dim, size, grouped=grouped or layout == "coo")
 
 
+def _function(layout: str, reduce: str) -> Function:
+    functions = _UNSORTED if layout == "scatter" else _SORTED
+    if reduce not in functions:
+        raise ValueError(f"reduce must be one of {['add', *functions]}, not {reduce!r}")
+    return functions[reduce]
+
+
 def check_out(out: Tensor, src: Tensor, dim: int, size: int) -> None:
     shape = resized(src.shape, dim, size)
     if out.shape != shape or out.dtype != src.dtype or out.device != src.device:
@@ -55,15 +62,13 @@ def reduce_values(
 ) -> Tensor:
     if torch.jit.is_scripting():
         return torch.ops.segarray_scatter.reduce(layout, reduce, src, index, dim, out, dim_size)
-    functions = _UNSORTED if layout == "scatter" else _SORTED
     reduce = "sum" if reduce == "add" else reduce
-    if reduce not in functions:
-        raise ValueError(f"reduce must be one of {['add', *functions]}, not {reduce!r}")
+    function = _function(layout, reduce)
     selects = reduce == "min" or reduce == "max"
     if selects and (out is not None or (src.requires_grad and torch.is_grad_enabled())):
         return select(layout, reduce, src, index, dim, out, dim_size)[0]
 
-    groups, function = group(layout, src, index, dim, out, dim_size), functions[reduce]
+    groups = group(layout, src, index, dim, out, dim_size)
     start = None if layout == "csr" else out
     if out is not None:
         if layout == "scatter" and reduce == "sum" and out.ndim == src.ndim:
@@ -82,7 +87,7 @@ def reduce_values(
         result = groups.reduce(function, src)
     else:
         rounding = "floor" if layout == "scatter" else "trunc"
-        result = mean_with(groups, functions["sum"], src, start, groups.count().clamp(min=1), rounding)
+        result = mean_with(groups, _function(layout, "sum"), src, start, groups.count().clamp(min=1), rounding)
     return result if out is None else out.copy_(result)
 
 

@@ -1,4 +1,7 @@
-"""Operators through which TorchScript reaches Python. Eager and compiled calls do not use them."""
+"""Operators through which TorchScript reaches Python. Eager and compiled calls do not use them.
+
+TorchScript compiles only a function's `is_scripting()` branch, but it must be able to parse the rest.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
