@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import segarray as sa
+from segarray._libraries import apply
+from segarray._operations import parameters
 
 from . import reference
 from .cases import WIDE, Case, both
@@ -43,6 +45,12 @@ def check_count(target, ids, num_segments=None, *, segments=None, where=None):
 def placed(target, operand):
     """A NumPy array on the target. Numbers, NumPy's too, and None stay as they are."""
     return target.array(operand) if isinstance(operand, np.ndarray) else operand
+
+
+def run_operation(operation, **named):
+    arrays, options, _, defaults = parameters(operation)
+    named = defaults | named
+    return apply(operation, tuple(named[name] for name in options), [named[name] for name in arrays])[0]
 
 
 def _read(target, result, out, inputs):

@@ -6,9 +6,8 @@ from ml_dtypes import bfloat16, finfo
 
 import segarray as sa
 from segarray import _operations as operations
-from segarray._libraries import apply
 
-from .checks import placed
+from .checks import placed, run_operation
 from .layouts import LAYOUTS
 from .regimes import MOST_ON_THE_HOST, boundary_shapes, device_of
 
@@ -20,10 +19,7 @@ SEGMENTS = 70
 
 
 def run(target, operation, **named):
-    arrays, options, _, defaults = operations.parameters(operation)
-    named = defaults | named
-    inputs = [placed(target, named[name]) for name in arrays]
-    return target.read(apply(operation, tuple(named[name] for name in options), inputs)[0])
+    return target.read(run_operation(operation, **{name: placed(target, each) for name, each in named.items()}))
 
 
 def assert_close(result, exact, size):

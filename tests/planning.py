@@ -65,6 +65,10 @@ class Array:
     def shape(self):
         return self.layout.shape
 
+    @property
+    def dtype(self):
+        return self.layout.dtype
+
 
 def _no_memory(*arguments):
     raise AssertionError("these arrays hold no memory")

@@ -11,6 +11,8 @@ import cupy
 import numpy as np
 
 import segarray as sa
+from conformance.checks import run_operation as run
+from segarray import _operations as operations
 from segarray._cuda import compiler, driver, softmax
 
 rng = np.random.default_rng(0)
@@ -67,6 +69,25 @@ def dense_calls():
         sa.scatter(values(500), integers(500, 9_000), values(9_000), 0, reduce=reduce)
 
 
+def gradient_calls():
+    rows, segments = 12_001, 5_000
+    ids = cupy.asarray(skewed_ids(rows, segments))
+    for width in 1, 36:
+        grouping = {"ids": ids, "num_segments": segments, "axis": 0}
+        cells = values(rows, width)
+        run(operations.segment_softmax_gradient, y=cells, cotangent=cells, form="softmax", **grouping)
+        cotangent = values(segments, width)
+        run(operations.segment_reduce_gradient, data=cells, cotangent=cotangent, function="segment_max", **grouping)
+        table, indices, dtype = values(99, width), integers(120, rows), cells.dtype
+        match = {"table": table, "weights": values(rows), "extremes": cotangent, "dtype": dtype}
+        run(operations.edge_sum, values=table, indices=indices, reverse=False, **grouping, **match)
+        run(operations.edge_dot, left=table, right=cotangent, sources=indices, targets=ids, shape=(rows,), **match)
+    for shape in (301, 10), (3, 4099), (140, 40_000):
+        cells = values(*shape)
+        run(operations.softmax_gradient, y=cells, cotangent=cells, axis=1, form="softmax")
+        run(operations.logsumexp_gradient, x=cells, cotangent=values(shape[0], 1), axis=1, dtype=cells.dtype)
+
+
 def faulty_calls():
     calls = (
         lambda: sa.take(values(10), cupy.asarray([2**40, -11])),
@@ -87,6 +108,7 @@ if __name__ == "__main__":
     cupy.cuda.set_allocator(None)
     segment_calls()
     dense_calls()
+    gradient_calls()
     faulty_calls()
     sa.synchronize()
     launched = {variant.name for variant in driver.open_device(0)._functions}

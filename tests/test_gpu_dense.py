@@ -8,7 +8,7 @@ from conformance import reference
 from conformance.cases import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT8, indices, logits
 from conformance.checks import assert_equal, check_same_bits_on_every_run, refuses
 from conformance.regimes import boundary_shapes, device_of
-from segarray._libraries import gpu
+from segarray._libraries import dispatch, gpu
 from tests.test_gpu import (
     capture,
     on_eager,
@@ -96,7 +96,7 @@ def test_a_captured_call_replays_on_new_inputs(target, form):
 @pytest.fixture(params=["with-clusters", "without-clusters"])
 def device(request, target, monkeypatch):
     def forget_plans():
-        gpu.shortcuts.clear()
+        dispatch.shortcuts.clear()
         gpu._prepare.cache_clear()
 
     if request.param == "without-clusters":

@@ -7,7 +7,10 @@ import pytest
 from ml_dtypes import bfloat16
 
 import segarray as sa
+from conformance.checks import run_operation as run
+from segarray import _operations as operations
 from segarray._cuda.device import Variant
+from segarray._types import FLOAT32
 from tests.planning import Gpu
 
 pytest.importorskip("cupy")
@@ -36,6 +39,30 @@ CALLS = {
     "segment softmax": lambda array: sa.segment_softmax(array((ROWS, 8)), segments(array)),
     "broadcast": lambda array: sa.segment_broadcast(array(SEGMENTS), sa.Segments.from_ids(ids(array), SEGMENTS)),
     "gather_reduce": lambda array: sa.gather_reduce(array((50, 64)), ids(array), segments(array), weights=array(ROWS)),
+    "softmax gradient": lambda array: run(
+        operations.softmax_gradient,
+        y=array((ROWS, 4096), bfloat16),
+        cotangent=array((ROWS, 4096), bfloat16),
+        form="softmax",
+        axis=1,
+    ),
+    "max gradient": lambda array: run(
+        operations.segment_reduce_gradient,
+        data=array((ROWS, 8)),
+        ids=ids(array),
+        num_segments=SEGMENTS,
+        axis=0,
+        function="segment_max",
+    ),
+    "edge dot": lambda array: run(
+        operations.edge_dot,
+        left=array((50, 64)),
+        right=array((50, 64)),
+        sources=ids(array),
+        targets=ids(array),
+        shape=(ROWS,),
+        dtype=FLOAT32,
+    ),
     "scatter": lambda array: sa.scatter(array(SEGMENTS, "int8"), ids(array), 1, 0, reduce="max"),
     "scatter sum": lambda array: sa.scatter(array(SEGMENTS), ids(array), array(ROWS), 0, reduce="sum"),
     "scatter sum in a block": lambda array: sa.scatter(

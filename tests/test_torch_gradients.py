@@ -26,7 +26,10 @@ def bound(target, name, seed=0):
 def lists_of(name):
     """The ids, indices and masks of a case."""
     lists, case = [], CASES[name]
-    case.function(lambda each: lists.append(each) or torch.tensor(each, device="meta"), *[torch.empty(shape, device="meta") for shape in case.shapes])
+    case.function(
+        lambda each: lists.append(each) or torch.tensor(each, device="meta"),
+        *[torch.empty(shape, device="meta") for shape in case.shapes],
+    )
     return lists
 
 

@@ -10,7 +10,11 @@ VECTOR_BYTES = 16
 
 
 def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return tuple(strides[::-1])
 
 
 class Layout(NamedTuple):

@@ -3,6 +3,7 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
@@ -12,10 +13,14 @@ from .._cuda.device import Device
 from .._cuda.layout import Layout
 from .._cuda.program import Program
 from .._operations import Operation
+from .._primitives import Primitive
 from .._types import FLOAT64, INT64, UINT64, Defaults, DType, Shape, Spec, supported
 
 #: In place of a CUDA device's index.
 HOST = -1
+
+#: How many plans each cache keeps.
+MOST_PLANS = 1024
 
 NUMPY_DEFAULTS = Defaults(INT64, UINT64, FLOAT64)
 
@@ -55,6 +60,13 @@ def check_devices(device: int, devices: Sequence[int], values: int) -> None:
 
 def no_kernels(device: object) -> TypeError:
     return TypeError(f"segarray has no kernels for device {device}; move the array to the CPU or a CUDA GPU")
+
+
+@lru_cache(maxsize=MOST_PLANS)
+def primitive_of(
+    defaults: Defaults, operation: Operation, options: tuple[Hashable, ...], *specs: Spec | None
+) -> Primitive:
+    return operation(defaults, *specs, *options)
 
 
 def _float_bits(number: float) -> int:
@@ -101,8 +113,11 @@ class Library(ABC):
         """`dispatch.apply`, for a call with at least one such array of this library."""
         raise NotImplementedError
 
+    def recorder(self, operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any]) -> Runner | None:
+        """A quicker way than `transform` for all calls with these signatures, if there is one."""
+        return None
+
     def spec(self, x: Any) -> Spec:
-        """That of such an array."""
         return Spec(tuple(x.shape), supported(x.dtype))
 
     def has_values(self, x: Any) -> bool:
@@ -145,8 +160,20 @@ class Library(ABC):
         """Tells the library that a kernel has changed `out`."""
 
     def signature(self, x: Any) -> object:
-        """All that a GPU plan depends on, read cheaply; `type(x)` for what is not this library's array."""
-        return type(x)
+        """All that a runner depends on, read cheaply. It is None unless `x` is a plain array of this library."""
+        return None
+
+    def signatures(self, arrays: Sequence[Any], out: Any) -> tuple[object, ...] | None:
+        """Those of a call's arrays, or None if one has none."""
+        found: list[object] = []
+        for x in (*arrays, out):
+            if x is None or type(x) in NUMBERS:
+                found.append(type(x))
+            elif signature := self.signature(x):
+                found.append(signature)
+            else:
+                return None
+        return tuple(found)
 
     def engine(self) -> "GpuLibrary":
         """The library that allocates and launches for this one's GPU arrays."""

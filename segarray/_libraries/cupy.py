@@ -30,7 +30,7 @@ class CuPy(EagerGpuLibrary):
 
     def signature(self, x: Any) -> object:
         if not isinstance(x, cupy.ndarray):
-            return type(x)
+            return None
         memory = x.data
         return x.dtype, x.shape, x.strides, memory.device_id, memory.ptr & 15
 

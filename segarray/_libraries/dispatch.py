@@ -1,5 +1,7 @@
 """The one door from the public functions to the back ends."""
 
+import threading
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -7,50 +9,65 @@ from typing import Any
 from .. import _faults
 from .._operations import Operation
 from . import gpu, host
-from .base import HOST, NUMBERS, Library, check_devices, device_name
+from .base import HOST, MOST_PLANS, NUMBERS, Library, Runner, check_devices, device_name
 from .registry import by_type, library_of
 
 backend: ContextVar[str] = ContextVar("segarray_backend", default="cpu")
+
+#: Runners by the signatures of their arrays, so that a repeated call checks nothing twice.
+shortcuts: OrderedDict[Hashable, Runner] = OrderedDict()
+_shortcuts_lock = threading.Lock()
+_fault_records = _faults.records
 
 
 def apply(
     operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any = None, values: int = 1
 ) -> Sequence[Any]:
-    """Run the primitive that `operation` makes of the arrays' specs and `options`.
+    """Run the primitive that `operation` makes of the arrays' specs and all its `options`.
 
     The results have the library and device of the first array. The others may be None or of another
     library. The first `values` must share a device, unless they are Python numbers; the rest are ids,
     indices and masks, which may also be on the host.
     """
     owner = by_type.get(type(arrays[0])) or library_of(arrays[0])
-    _faults.raise_pending()
-    key: list[Any] = [operation, options, None if out is None else owner.signature(out)]
-    for x in arrays:
-        key.append(x if x is None else owner.signature(x))
+    for record in _fault_records:
+        if record.site.value:
+            _faults.raise_pending()
+    key = operation, options, owner.signatures(arrays, out)
     try:
-        run = gpu.shortcuts.get(tuple(key))
+        run = shortcuts.get(key)
     except TypeError:  # A symbolic size has no hash.
         run = None
     if run is None:
-        for x in (*arrays, out):
-            if x is not None and (library := library_of(x)).transforms(x):
-                return library.transform(operation, options, arrays, out, values)
-        return _check_and_run(owner, operation, options, arrays, out, values, key[2:])
-    if out is not None:
-        owner.check_writable(out)
-        owner.mark_written(out)
-    return run(arrays, out)
+        results, run = _check_and_run(owner, operation, options, arrays, out, values)
+        if run and key[2]:
+            with _shortcuts_lock:
+                shortcuts[key] = run
+                if len(shortcuts) > MOST_PLANS:
+                    shortcuts.popitem(last=False)
+        return results
+    if out is None:
+        return run(arrays, None)
+    owner.check_writable(out)
+    run(arrays, out)
+    owner.mark_written(out)
+    return (out,)
+
+
+def shortcut(operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any]) -> Runner | None:
+    """What `apply` would run at once."""
+    return shortcuts.get((operation, options, library_of(arrays[0]).signatures(arrays, None)))
 
 
 def _check_and_run(
-    owner: Library,
-    operation: Operation,
-    options: tuple[Hashable, ...],
-    arrays: Sequence[Any],
-    out: Any,
-    values: int,
-    signatures: Sequence[object],
-) -> Sequence[Any]:
+    owner: Library, operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any, values: int
+) -> tuple[Sequence[Any], Runner | None]:
+    """The results, and a runner for all calls whose arrays have the same signatures, if there is one."""
+    for x in (*arrays, out):
+        if x is not None and (library := library_of(x)).transforms(x):
+            if out is None and library is owner and (run := owner.recorder(operation, options, arrays)):
+                return run(arrays, None), run
+            return library.transform(operation, options, arrays, out, values), None
     first = arrays[0]
     if first is None:
         raise TypeError("expected an array, not None")
@@ -65,19 +82,31 @@ def _check_and_run(
             raise ValueError(f"out is on {device_name(other)}, but the input is on {device_name(device)}")
         owner.check_writable(out)
 
-    if device != HOST:
-        results = gpu.apply(owner, device, operation, options, arrays, out, signatures)
+    if device == HOST:
+        run = _host_runner(owner, operation, options, arrays)
+        results = run(arrays, out)
     else:
-        run_views = gpu.apply_to_host_arrays if backend.get() == "cuda" else host.apply
-        views = [x if x is None else library_of(x).to_numpy(x) for x in arrays]
-        target = out if out is None else owner.to_numpy(out)
-        results = run_views(owner.defaults(first), operation, options, views, target)
-        if out is None:
-            results = [owner.from_numpy(result, first) for result in results]
+        results, run = gpu.apply(owner, device, operation, options, arrays, out)
     if out is None:
-        return results
+        return results, run
     owner.mark_written(out)
-    return (out,)
+    return (out,), run
+
+
+def _host_runner(owner: Library, operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any]) -> Runner:
+    readers = [(slot, library_of(x).to_numpy) for slot, x in enumerate(arrays) if x is not None]
+    defaults, from_numpy = owner.defaults(arrays[0]), owner.from_numpy
+
+    def run(arrays: Sequence[Any], out: Any) -> Sequence[Any]:
+        views = list(arrays)
+        for slot, read in readers:
+            views[slot] = read(arrays[slot])
+        run_views = gpu.apply_to_host_arrays if backend.get() == "cuda" else host.apply
+        if out is not None:
+            return run_views(defaults, operation, options, views, owner.to_numpy(out))
+        return [from_numpy(result, arrays[0]) for result in run_views(defaults, operation, options, views, None)]
+
+    return run
 
 
 def backend_report() -> dict[str, str]:

@@ -9,7 +9,7 @@ import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
-from .._types import SUPPORTED, Defaults, DType
+from .._types import SUPPORTED, Defaults, DType, Spec
 from .base import HOST, Library, no_kernels
 
 _HOST_KINDS = (1, 3)  # kDLCPU, kDLCUDAHost
@@ -36,6 +36,9 @@ class DLPack(Library):
             raise TypeError(
                 f"NumPy cannot read this {type(x).__name__} through DLPack; if it is bfloat16, cast it"
             ) from error
+
+    def spec(self, x: Any) -> Spec:
+        return super().spec(self.to_numpy(x) if self.device(x) == HOST else self.engine().adopt(x))
 
     def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
         xp = _namespace(like)

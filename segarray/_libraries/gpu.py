@@ -1,7 +1,5 @@
 """Running a primitive on a CUDA device, in the memory and on the stream of the arrays' owner."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from operator import is_
@@ -14,20 +12,14 @@ from .._cuda.layout import Layout
 from .._cuda.program import Program
 from .._operations import Operation
 from .._types import Defaults, Spec, supported
-from .base import HOST, NUMBERS, GpuLibrary, Library, Runner
+from .base import HOST, MOST_PLANS, NUMBERS, GpuLibrary, Library, Runner, primitive_of
 from .host import View, check_view
 from .inspection import describe
 from .outputs import check_out
 from .registry import library_of
 
-_MOST_PLANS = 1024
 
-#: Runners by the signatures of arrays that need no conversion, so that a repeated call checks nothing twice.
-shortcuts: OrderedDict[Hashable, Runner] = OrderedDict()
-_shortcuts_lock = threading.Lock()
-
-
-@lru_cache(maxsize=_MOST_PLANS)
+@lru_cache(maxsize=MOST_PLANS)
 def _prepare(
     engine: GpuLibrary,
     device: int,
@@ -36,7 +28,7 @@ def _prepare(
     options: tuple[Hashable, ...],
     *layouts: Layout | None,
 ) -> tuple[Program, Runner]:
-    primitive = operation(defaults, *[layout and layout.spec for layout in layouts], *options)
+    primitive = primitive_of(defaults, operation, options, *[layout and layout.spec for layout in layouts])
     from .._cuda.plans import plan
 
     program = plan(engine.open_device(device), primitive, layouts)
@@ -98,13 +90,14 @@ def apply(
     options: tuple[Hashable, ...],
     arrays: Sequence[Any],
     out: Any,
-    signatures: Sequence[object],
-) -> Sequence[Any]:
+) -> tuple[Sequence[Any], Runner | None]:
+    """The results, and the runner if it took the arrays as they are."""
     engine, defaults = owner.engine(), owner.defaults(arrays[0])
-    is_native = all(each in NUMBERS for each in signatures if isinstance(each, type))
+    given = [x for x in (*arrays, out) if x is not None and type(x) not in NUMBERS]
+    is_native = all(library_of(x) is engine and engine.device(x) == device for x in given)
     if not is_native:
         # Refuse bad arguments before anything is copied.
-        operation(defaults, *[x if x is None else describe(x) for x in arrays], *options)
+        primitive_of(defaults, operation, options, *[x if x is None else describe(x) for x in arrays])
     inputs = [_adopt(engine, x, device) for x in arrays]
     program, run = _prepare(engine, device, defaults, operation, options, *[_layout(engine, x) for x in inputs])
     target = _adopt(engine, out, device)
@@ -112,15 +105,12 @@ def apply(
         if owner is engine and target is not out:
             raise ValueError("out is not aligned to its dtype")
         run = _writing_into(engine, program, run, engine.layout(target))
-    if is_native and all(map(is_, arrays, inputs)):
-        with _shortcuts_lock:
-            shortcuts[operation, options, *signatures] = run
-            if len(shortcuts) > _MOST_PLANS:
-                shortcuts.popitem(last=False)
     results = run(inputs, target)
-    if not is_native and any(_is_on_gpu(x) and library_of(x) is not engine for x in (*arrays, out)):
+    if is_native:
+        return results, run if all(map(is_, arrays, inputs)) else None
+    if any(_is_on_gpu(x) and library_of(x) is not engine for x in given):
         engine.hold((inputs, target), device)
-    return results if out is not None else [owner.from_engine(result, arrays[0]) for result in results]
+    return results if out is not None else [owner.from_engine(result, arrays[0]) for result in results], None
 
 
 def host_engine() -> tuple[GpuLibrary, int]:
@@ -142,7 +132,7 @@ def apply_to_host_arrays(
 ) -> Sequence[View]:
     # Refuse bad arguments before anything is copied.
     specs = [None if view is None else Spec(view.shape, supported(view.dtype)) for view in views]
-    primitive = operation(defaults, *specs, *options)
+    primitive = primitive_of(defaults, operation, options, *specs)
     if out is not None:
         check_view(out, primitive.results[0])
     engine, device = host_engine()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .._operations import Operation
 from .._primitives import Primitive
 from .._types import Defaults, DType, Shape, Spec, supported
+from .base import MOST_PLANS
 from .outputs import check_out
 
 View = NDArray[Any]
@@ -19,7 +20,7 @@ _CACHE_LINE = 64
 _LEAST_ALIGNED_BYTES = 1 << 18
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=MOST_PLANS)
 def _prepare(
     defaults: Defaults,
     operation: Operation,

@@ -10,16 +10,7 @@ from .registry import library_of
 
 
 def describe(x: Any) -> Spec:
-    if type(x) in NUMBERS:
-        return Spec((), NUMBERS[type(x)])
-    library = library_of(x)
-    if library.transforms(x):
-        return library.spec(x)
-    if library.device(x) == HOST:
-        view = library.to_numpy(x)
-        return Spec(view.shape, supported(view.dtype))
-    engine = library.engine()
-    return engine.layout(x if library is engine else engine.adopt(x)).spec
+    return Spec((), NUMBERS[type(x)]) if type(x) in NUMBERS else library_of(x).spec(x)
 
 
 def _is_transformed(x: Any, refusal: str) -> bool:

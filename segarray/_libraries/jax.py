@@ -180,7 +180,7 @@ class Jax(GpuLibrary):
 
     def signature(self, x: Any) -> object:
         if not isinstance(x, jax.Array) or isinstance(x, Tracer) or _uses_xla():
-            return type(x)
+            return None
         return x.dtype, x.shape, x.sharding, jax.config.jax_enable_x64
 
     def layout(self, x: Any) -> Layout:

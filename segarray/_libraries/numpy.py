@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Spec
 from .base import HOST, Library
 
 
@@ -19,6 +20,13 @@ class NumPy(Library):
 
     def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
         return result
+
+    def spec(self, x: Any) -> Spec:
+        return super().spec(np.asarray(x))
+
+    def signature(self, x: Any) -> object:
+        # A host runner reads shapes and dtypes itself.
+        return np.ndarray if type(x) is np.ndarray else None
 
     def check_writable(self, out: Any) -> None:
         if not isinstance(out, np.ndarray):

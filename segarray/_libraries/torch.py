@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from .._cuda.layout import Layout, dense_strides
 from .._operations import Operation
 from .._types import BFLOAT16, INT64, SUPPORTED, Defaults, DType, Shape, Spec, supported, unsupported_dtype
-from .base import HOST, NUMBERS, EagerGpuLibrary, Term, check_devices, no_kernels
+from .base import HOST, NUMBERS, EagerGpuLibrary, Runner, Term, check_devices, no_kernels
 from .compilers import unpickle
 from .inspection import describe
 from .outputs import check_out
@@ -23,7 +23,8 @@ from .registry import library_of
 
 TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in SUPPORTED}
 FROM_TORCH = {theirs: ours for ours, theirs in TO_TORCH.items()}
-_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
+_default_dtype, _grad_enabled = torch.get_default_dtype, torch.is_grad_enabled
 _is_tracing, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _functorch, _in_functorch = torch._C._functorch, torch._C._are_functorch_transforms_active
 
@@ -46,6 +47,7 @@ def is_traced(x: Any) -> bool:
         or _dispatch_modes()
         or _is_tracing()
         or x.is_meta
+        or x._is_zerotensor()
         or torch._is_functional_tensor(x)
         or _functorch.is_legacy_batchedtensor(x)
     )
@@ -90,6 +92,16 @@ class Torch(EagerGpuLibrary):
 
     def spec(self, x: Any) -> Spec:
         return Spec(tuple(x.shape), _numpy_dtype(x.dtype))
+
+    def recorder(self, operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any]) -> Runner | None:
+        from . import torch_transforms
+
+        if not self.signatures(arrays, None):
+            return None
+        tensors = [x for x in arrays if isinstance(x, torch.Tensor)]
+        if any(is_traced(x) or x.device != arrays[0].device for x in tensors):
+            return None
+        return torch_transforms.recorder(operation, options)
 
     def transform(
         self, operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any, values: int
@@ -188,25 +200,25 @@ class Torch(EagerGpuLibrary):
         # So that autograd notices if it had saved the old values.
         torch.autograd.graph.increment_version(out)
 
-    def signature(self, x: Any) -> object:
-        if type(x) not in _PLAIN_TYPES or not x.is_cuda:
-            return type(x)
+    def signatures(self, arrays: Sequence[Any], out: Any) -> tuple[object, ...] | None:
         if forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes() or _in_functorch():
-            return type(x)
-        try:
-            return (
-                dtype := x.dtype,
-                x.shape,
-                x.stride(),
-                x.get_device(),
-                x.data_ptr() & 15,
-                x.requires_grad and torch.is_grad_enabled(),
-                x.is_neg(),
-                dtype.is_complex and x.is_conj(),
-                torch.get_default_dtype(),
-            )
-        except RuntimeError:  # No strides or no memory of its own: `device` names the cause.
-            return type(x)
+            return None
+        found: list[object] = [_default_dtype()]
+        for x in arrays if out is None else (*arrays, out):
+            kind = type(x)
+            if kind is _Tensor or kind is _Parameter:
+                try:
+                    # An array of zeros may have no memory.
+                    place = x.shape, x.stride(), x.device, (x.data_ptr() or 1) & 15
+                except RuntimeError:  # It has no strides or storage, which the full checks deal with.
+                    return None
+                dtype = x.dtype
+                found += place, dtype, x.requires_grad and _grad_enabled(), x.is_neg(), dtype.is_complex and x.is_conj()
+            elif x is None or kind in NUMBERS:
+                found.append(kind)
+            else:
+                return None
+        return tuple(found)
 
     def layout(self, x: Any) -> Layout:
         return Layout(tuple(x.shape), _numpy_dtype(x.dtype), x.stride(), x.data_ptr() & 15)

@@ -14,7 +14,7 @@ from .._operations import Operation, parameters
 from .._transforms import Call
 from .._types import Defaults, DType, Spec
 from . import dispatch, torch_schema
-from .base import NUMBERS
+from .base import NUMBERS, Runner
 from .inspection import describe
 from .torch import LIBRARY, TO_TORCH, is_traced
 
@@ -54,30 +54,45 @@ def _planned(operation: Operation, options: Options, specs: Sequence[Spec | None
     return operation(LIBRARY.defaults(None), *specs, *options).results
 
 
-def _remember(context: Any, operation: Operation, options: Options, arrays: Sequence[Any], results: Any) -> None:
-    call, names = _call(operation, options, arrays), parameters(operation).arrays
-    call.named["result"], call.specs["result"] = results[0], LIBRARY.spec(results[0])
-    context.set_materialize_grads(False)
-    if not transforms.is_differentiable(call.specs["result"].dtype):
-        context.mark_non_differentiable(*results)
-        context.call = None
-        return
-    # Which inputs have tangents is not known yet.
-    has_tangents = forward_ad._current_level >= 0
-    context.wanted = [name for name, wants in zip(names, context.needs_input_grad[2:], strict=True) if wants]
-    context.read = list(transforms.reads(call, names if has_tangents else context.wanted))
-    saved = [call.named[name] for name in context.read]
-    context.save_for_backward(*saved)
-    if has_tangents:
-        context.save_for_forward(*saved)
-    # The context must hold tensors only as saved ones, or they would outlive the backward pass.
-    call.named.update(dict.fromkeys(call.specs))
-    context.call = call
+class _Use:
+    """An operation with its options, and what autograd keeps of a call. Calls with the same signatures share one."""
+
+    def __init__(self, operation: Operation, options: Options) -> None:
+        self.operation, self.options = operation, options
+        self.run: Runner | None = None
+        #: It holds no tensor, which would outlive the backward pass.
+        self.call: Call | None = None
+
+    def remember(self, context: Any, arrays: Sequence[Any], results: Any) -> None:
+        # Which inputs have tangents is not known yet.
+        has_tangents = forward_ad._current_level >= 0
+        if self.call is None:
+            call, names = _call(self.operation, self.options, arrays), parameters(self.operation).arrays
+            call.specs["result"] = LIBRARY.spec(results[0])
+            self.wanted = [name for name, wants in zip(names, context.needs_input_grad[1:], strict=True) if wants]
+            self.read = list(transforms.reads(call, names if has_tangents else self.wanted))
+            self.slots = [(*names, "result").index(name) for name in self.read]
+            self.numbers = [(name, at) for at, name in enumerate(names) if type(arrays[at]) in NUMBERS]
+            self.is_differentiable = transforms.is_differentiable(call.specs["result"].dtype)
+            call.named.update(dict.fromkeys(call.specs))
+            self.call = call
+        context.use = self
+        context.set_materialize_grads(False)
+        if not self.is_differentiable:
+            context.mark_non_differentiable(*results)
+            return
+        every = *arrays, *results
+        context.numbers = {name: arrays[at] for name, at in self.numbers}
+        context.save_for_backward(*(saved := [every[slot] for slot in self.slots]))
+        if has_tangents:
+            context.save_for_forward(*saved)
 
 
 def _recall(context: Any, saved: Sequence[Any]) -> Call:
-    call = context.call
-    return Call(call.operation, call.named | dict(zip(context.read, saved, strict=True)), call.specs)
+    use = context.use
+    return Call(
+        use.operation, use.call.named | context.numbers | dict(zip(use.read, saved, strict=True)), use.call.specs
+    )
 
 
 def _is_zero(vector: Any) -> bool:
@@ -89,14 +104,14 @@ def _backward(context: Any, cotangent: Any, *others: Any) -> tuple[Any, ...]:
         again: tuple[Any, ...] = torch.compiler.disable(_backward)(context, cotangent)
         return again
     call = _recall(context, context.saved_tensors)
-    found = {} if _is_zero(cotangent) else transforms.pull_back(_OPS, call, cotangent, context.wanted)
-    return None, None, *map(found.get, parameters(call.operation).arrays)
+    found = {} if _is_zero(cotangent) else transforms.pull_back(_OPS, call, cotangent, context.use.wanted)
+    return None, *map(found.get, parameters(call.operation).arrays)
 
 
-def _jvp(context: Any, _: None, __: None, *tangents: Any) -> Any:
-    if context.call is None:
+def _jvp(context: Any, _: None, *tangents: Any) -> Any:
+    if not context.use.is_differentiable:
         return None
-    names = parameters(context.call.operation).arrays
+    names = parameters(context.use.operation).arrays
     given = {name: tangent for name, tangent in zip(names, tangents, strict=True) if not _is_zero(tangent)}
     # torch turns forward mode off here, which would hide the tangents of an outer level.
     with forward_ad._set_fwd_grad_enabled(True):
@@ -108,8 +123,8 @@ def _jvp(context: Any, _: None, __: None, *tangents: Any) -> Any:
     return (_OPS.full(shape, 0, dtype, next(each for each in tangents if each is not None)),)
 
 
-def _vmap(info: Any, axes: Sequence[Any], operation: Operation, options: Options, *arrays: Any) -> tuple[Any, Any]:
-    axes, size = axes[2:], info.batch_size
+def _vmap(info: Any, axes: Sequence[Any], use: _Use, *arrays: Any) -> tuple[Any, Any]:
+    operation, options, axes, size = use.operation, use.options, axes[1:], info.batch_size
     arrays = tuple(x if axis is None else x.movedim(axis, 0) for x, axis in zip(arrays, axes, strict=True))
     call, names = _call(operation, options, arrays), parameters(operation).arrays
     batched = [name for name, axis in zip(names, axes, strict=True) if axis is not None]
@@ -134,10 +149,13 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     backward, jvp = staticmethod(_backward), staticmethod(_jvp)
 
     @staticmethod
-    def forward(context: Any, operation: Operation, options: Options, *arrays: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            results = tuple(dispatch.apply(operation, options, arrays))
-        _remember(context, operation, options, arrays, results)
+    def forward(context: Any, use: _Use, *arrays: Any) -> Any:
+        if use.run:
+            results = tuple(use.run(arrays, None))
+        else:
+            with torch._C._AutoDispatchBelowAutograd():
+                results = tuple(dispatch.apply(use.operation, use.options, arrays))
+        use.remember(context, arrays, results)
         return results
 
 
@@ -145,23 +163,38 @@ class _Functional(torch.autograd.Function):  # type: ignore[misc]
     backward, jvp, vmap = staticmethod(_backward), staticmethod(_jvp), staticmethod(_vmap)
 
     @staticmethod
-    def forward(operation: Operation, options: Options, *arrays: Any) -> Any:
-        return tuple(dispatch.apply(operation, options, arrays))
+    def forward(use: _Use, *arrays: Any) -> Any:
+        return tuple(dispatch.apply(use.operation, use.options, arrays))
 
     @staticmethod
     def setup_context(context: Any, inputs: Sequence[Any], results: Any) -> None:
-        _remember(context, inputs[0], inputs[1], inputs[2:], results)
+        # Each level of `torch.func` wants its own inputs.
+        _Use(inputs[0].operation, inputs[0].options).remember(context, inputs[1:], results)
+
+
+def recorder(operation: Operation, options: Options) -> Runner:
+    """For plain tensors, some of which need gradients."""
+    use = _Use(operation, options)
+
+    def record(arrays: Sequence[Any], out: None) -> Sequence[Any]:
+        results: Sequence[Any] = _Recorded.apply(use, *arrays)
+        if use.run is None:
+            with torch.no_grad():
+                use.run = dispatch.shortcut(operation, options, arrays)
+        return results
+
+    return record
 
 
 def run(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
     """For tensors on one device, numbers and None."""
     results: Sequence[Any]
     if torch._C._are_functorch_transforms_active():
-        results = _Functional.apply(operation, options, *arrays)
+        results = _Functional.apply(_Use(operation, options), *arrays)
     elif any(is_traced(x) for x in arrays if x is not None and type(x) not in NUMBERS):
         results = _call_operator(operation, options, arrays)
     else:
-        results = _Recorded.apply(operation, options, *arrays)
+        results = _Recorded.apply(_Use(operation, options), *arrays)
     return results
 
 
@@ -183,7 +216,7 @@ def _fake(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequ
 
 def _autograd(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
     if any(isinstance(x, torch.Tensor) and LIBRARY.needs_gradients(x) for x in arrays):
-        results: Sequence[Any] = _Recorded.apply(operation, options, *arrays)
+        results: Sequence[Any] = _Recorded.apply(_Use(operation, options), *arrays)
         return results
     with torch._C._AutoDispatchBelowAutograd():
         return _call_operator(operation, options, arrays)
@@ -191,7 +224,7 @@ def _autograd(operation: Operation, options: Options, arrays: Sequence[Any]) -> 
 
 def _vmap_operator(operation: Operation, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
     options, arrays = torch_schema.decode(operation, arguments)
-    results, _ = _vmap(info, (None, None, *axes[: len(arrays)]), operation, options, *arrays)
+    results, _ = _vmap(info, (None, *axes[: len(arrays)]), _Use(operation, options), *arrays)
     return (results, (0,) * len(results)) if len(results) > 1 else (results[0], 0)
 
 

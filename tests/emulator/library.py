@@ -109,7 +109,7 @@ class Emulated(EagerGpuLibrary):
 
     def signature(self, x: Any) -> Hashable:
         if not isinstance(x, Array):
-            return type(x)
+            return None
         return Array, x.dtype, x.shape, x.view.strides, x.device, self.address(x) % VECTOR_BYTES
 
     def layout(self, x: Array) -> Layout:
