@@ -2,57 +2,41 @@
 
 from collections.abc import Callable
 
-from .._primitives import (
-    Affine,
-    EdgeDot,
-    EdgeSum,
-    Gather,
-    GatherReduce,
-    GroupIds,
-    GroupRuns,
-    LogsumexpGradient,
-    Primitive,
-    Scatter,
-    SegmentBroadcast,
-    SegmentCount,
-    SegmentIds,
-    SegmentReduce,
-    SegmentReduceGradient,
-    SegmentSoftmax,
-    SegmentSoftmaxGradient,
-    Softmax,
-    SoftmaxGradient,
-    Take,
-)
+from .. import _primitives as primitives
+from .._primitives import Primitive
 from .._types import Spec
-from . import affine, gather_reduce, gradients, group, lookup, pool, reduce, scatter, softmax
+from . import affine, edge_dot, faults, gather_reduce, group, lookup, pool, reduce, rewrite, scatter, softmax
 
 _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
-    GroupIds: group.plan_ids,
-    GroupRuns: group.plan_runs,
-    SegmentCount: group.plan_count,
-    SegmentIds: group.plan_row_ids,
-    SegmentReduce: reduce.plan,
-    SegmentSoftmax: reduce.plan,
-    GatherReduce: gather_reduce.plan,
-    Softmax: softmax.plan,
-    SegmentBroadcast: lookup.plan_broadcast,
-    Take: lookup.plan,
-    Gather: lookup.plan,
-    Scatter: scatter.plan,
-    Affine: affine.plan,
-    SoftmaxGradient: gradients.plan_softmax,
-    LogsumexpGradient: gradients.plan_logsumexp,
-    SegmentSoftmaxGradient: gradients.plan_segment_softmax,
-    SegmentReduceGradient: gradients.plan_segment_reduce,
-    EdgeSum: gradients.plan_edge_sum,
-    EdgeDot: gradients.plan_edge_dot,
+    primitives.GroupIds: group.plan_ids,
+    primitives.GroupRuns: group.plan_runs,
+    primitives.SegmentCount: group.plan_count,
+    primitives.SegmentIds: group.plan_row_ids,
+    primitives.SegmentReduce: reduce.plan,
+    primitives.SegmentSoftmax: rewrite.plan_softmax,
+    primitives.SegmentSoftmaxGradient: rewrite.plan,
+    primitives.SegmentReduceGradient: rewrite.plan,
+    primitives.GatherReduce: gather_reduce.plan,
+    primitives.EdgeSum: gather_reduce.plan_edge_sum,
+    primitives.EdgeDot: edge_dot.plan,
+    primitives.Softmax: softmax.plan_forward,
+    primitives.SoftmaxGradient: softmax.plan_gradient,
+    primitives.LogsumexpGradient: softmax.plan,
+    primitives.SegmentBroadcast: lookup.plan_broadcast,
+    primitives.Take: lookup.plan,
+    primitives.Gather: lookup.plan,
+    primitives.Scatter: scatter.plan,
+    primitives.Affine: affine.plan,
 }
 
 
-def plan(primitive: Primitive, *specs: Spec | None) -> Callable[..., None]:
-    """A function of `(*inputs, *results)` that fills the results. Its first call may compile."""
-    return _PLANNERS[type(primitive)](primitive, *specs)
+def plan(primitive: Primitive, *specs: Spec | None, quiet: bool = False) -> Callable[..., None]:
+    """A function of `(*inputs, *results)` that fills the results. Its first call may compile.
+
+    A `quiet` one raises nothing for bad indices, ids or offsets, and leaves what a GPU would.
+    """
+    planner = _PLANNERS[type(primitive)]
+    return faults.plan_quietly(planner, primitive, *specs) if quiet else planner(primitive, *specs)
 
 
 def report() -> dict[str, str]:

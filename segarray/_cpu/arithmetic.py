@@ -43,6 +43,8 @@ class Arithmetic(NamedTuple):
     merge: Function
     #: `(state, rows, correction) -> result`, for a segment that has rows.
     finish: Function
+    #: `(value, cotangent, what finish gave) -> result`, where each cell gets one.
+    term: Function | None = None
 
 
 @inline
@@ -80,12 +82,12 @@ def _plain(reduction: Reduction, reader: Reader) -> Arithmetic:
     )
 
 
-def _product(reader: Reader) -> Arithmetic:
+def product(reader: Reader, split: Function = split_exponent) -> Arithmetic:
     """For floats the state is a mantissa and an exponent, so that no part overflows before the rest is in."""
     if reader.accumulator not in FLOATS:
         return _plain(PROD, reader)
-    multiply_mantissas = reader.sweep(multiply, np.float64(1), inline(lambda value, _, __: split_exponent(value)[0]))
-    add_exponents = reader.sweep(add, np.float64(0), inline(lambda value, _, __: split_exponent(value)[1]), False)
+    multiply_mantissas = reader.sweep(multiply, np.float64(1), inline(lambda value, _, __: split(value)[0]))
+    add_exponents = reader.sweep(add, np.float64(0), inline(lambda value, _, __: split(value)[1]), False)
 
     @inline
     def scaled(mantissa: Any, exponent: Any) -> Any:
@@ -198,33 +200,13 @@ def _logsumexp(reader: Reader) -> Arithmetic:
 
 ARITHMETIC: dict[Reduction, Callable[[Reader], Arithmetic]] = {
     **{reduction: partial(_plain, reduction) for reduction in PLAIN},
-    PROD: _product,
+    PROD: product,
     ARGMIN: partial(_position, MIN),
     ARGMAX: partial(_position, MAX),
     VAR: partial(_variance, False),
     STD: partial(_variance, True),
     LOGSUMEXP: _logsumexp,
 }
-
-
-def normalizer(form: str, reader: Reader) -> Function:
-    """`(run, the logsumexp state of its segment, result, target, width)` writes the run's softmax."""
-    takes_log = form == "log_softmax"
-
-    @inline
-    def normalized(value: Any, known: Any) -> Any:
-        rise, norm = subtract(value, spread(value, known[0])), spread(value, known[1])
-        return subtract(rise, norm) if takes_log else multiply(exp(rise), norm)
-
-    rewrite = reader.rewrite(normalized)
-
-    @inline
-    def normalize(run: Run, state: Any, result: Any, target: int, width: int) -> None:
-        total = convert(state[0], state[1])
-        total = add(total, subtract(total, total))  # +inf makes the whole segment NaN.
-        rewrite(run, (state[0], log(total) if takes_log else divide(splat(total, 1), total)), result, target, width)
-
-    return normalize
 
 
 #: Rows up to this wide get a kernel for their exact width.
@@ -244,7 +226,7 @@ class Variant:
     data: DType
     accumulator: DType
     result: DType
-    #: "softmax" or "log_softmax" where a logsumexp goes back to the rows.
+    #: What goes back to the rows: a softmax form, the gradient of one, or the reduction's own "gradient".
     form: str | None = None
 
     @property
@@ -256,5 +238,4 @@ class Variant:
         return self.reduction.total(self.accumulator)
 
     def __repr__(self) -> str:
-        name = self.form or self.reduction.name
-        return f"{name} of {self.data} to {self.result} in {self.accumulator} and {self.total}"
+        return f"{self.reduction.name} {self.form}: {self.data} {self.result} {self.accumulator} {self.total}"

@@ -1,5 +1,6 @@
 """Compiling one variant of a kernel, and keeping it on disk."""
 
+import gc
 import hashlib
 import os
 import pickle
@@ -148,7 +149,14 @@ def compile_kernel(function: Kernel, variant: object, **arrays: DType) -> Kernel
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
     with suppress(RuntimeError, OSError):  # No folder is writable.
         dispatcher._cache = _DiskCache(function)
-    kernel: Kernel = dispatcher.compile(signature)
+    with global_compiler_lock:
+        collects = gc.isenabled()
+        gc.disable()  # Collecting would take a sixth of the time.
+        try:
+            kernel: Kernel = dispatcher.compile(signature)
+        finally:
+            if collects:
+                gc.enable()
     _loaded.append(dispatcher)
     return kernel
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._primitives import BAD_INDEX, IN_PLACE, GatherReduce
+from .._primitives import BAD_INDEX, IN_PLACE, EdgeSum, GatherReduce
 from .._types import INT32, Spec
 from . import reduce_tiles
-from .group import Array, dense_ids, grouping_of, id_dtype, keep_rows
+from .faults import spoiling
+from .group import Array, all_within, dense_ids, grouping_of, id_dtype, keep_rows
 from .reduce import describe, readable
+from .runs import Matching, Reader, dense
 
 
 def _bag_offsets(bags: int, size: int) -> Array:
@@ -20,45 +22,59 @@ def _bag_offsets(bags: int, size: int) -> Array:
 
 
 def plan(
-    primitive: GatherReduce, table: Spec, weights: Spec | None, indices: Spec, *grouping: Spec | None
+    primitive: GatherReduce,
+    table: Spec,
+    weights: Spec | None,
+    indices: Spec,
+    *grouping: Spec | None,
+    matching: Matching | None = None,
 ) -> Callable[..., None]:
     rows, inner, segments, bound = primitive.rows, primitive.inner, primitive.num_segments, table.shape[0]
-    weight_dtype, by_tiles = weights and weights.dtype, None
+    by_tiles = None
     if rows * inner * segments * bound:
         variant, parts, fill = describe(primitive)
-        repeat = primitive.weight_repeat * parts if weights else 1
-        gathering = reduce_tiles.Gathering(bound, id_dtype(indices.dtype.itemsize), weight_dtype, repeat)
-        by_tiles = reduce_tiles.plan(variant, (1, rows, inner * parts), segments, fill, gathering=gathering)
-
-    def without_bad_indices(indices: Array, offsets: Array, order: Array | None) -> tuple[Array, Array | None]:
-        inside = ((indices >= 0) & (indices < bound)).reshape(-1)
-        if inside.all():
-            return offsets, order
-        if primitive.strict:
-            bad_offsets, bad_rows = keep_rows(offsets, order, ~inside, rows)
-            if count := bad_offsets.item(-2):
-                value = indices.flat[bad_rows[:count].min()]
-                raise IndexError(BAD_INDEX.format(function=primitive.function, value=value, bound=bound))
-        return keep_rows(offsets, order, inside, rows)
+        repeats = primitive.weight_repeat * parts if weights else 1, getattr(primitive, "match_repeat", 1)
+        index_dtype, weight_dtype = id_dtype(indices.dtype.itemsize), weights and weights.dtype
+        reader = Reader(variant.accumulator, indices=index_dtype, weights=weight_dtype, matching=matching)
+        by_tiles = reduce_tiles.plan(variant, (1, rows, inner * parts), segments, fill, 0, reader, bound, repeats)
 
     def gather_reduce(
-        table: Array, weights: Any, indices: Array, ids: Array | None, offsets: Any, order: Array | None, result: Array
+        table: Array,
+        weights: Array | None,
+        indices: Array,
+        ids: Array | None,
+        offsets: Any,
+        order: Array | None,
+        result: Array,
+        match: tuple[Array | None, ...] = (None, None, None),
     ) -> None:
         if primitive.bag_size is None:
             offsets, order = grouping_of(primitive, ids, offsets, order)
         else:
             offsets = _bag_offsets(segments, primitive.bag_size)
+        words, fault = dense_ids(indices), np.zeros(1, INT32)
         # The kernel notices a bad index, so a strict call need not look for one first.
-        if not (primitive.strict and by_tiles):
-            offsets, order = without_bad_indices(indices, offsets, order)
-        if not by_tiles:
-            return result.fill(primitive.fill)
-        if weights is not None:
-            weights = np.ascontiguousarray(weights, weight_dtype)
-        fault = np.zeros(1, INT32)
-        rows_of_table = readable(table, (1, bound, inner), primitive.operand)
-        by_tiles(*rows_of_table, offsets, order, result, (dense_ids(indices), weights, fault))
-        if fault.item():
-            without_bad_indices(indices, offsets, order)
+        if not primitive.strict and not all_within(words, 0, bound):
+            offsets, order = keep_rows(offsets, order, (indices >= 0) & (indices < bound), rows)
+        if by_tiles:
+            rows_of_table = readable(table, (1, bound, inner), primitive.operand)
+            by_tiles(*rows_of_table, offsets, order, result, dense(weights), (words, fault, *match))
+        else:
+            result.fill(primitive.fill)
+        if fault.item() or (primitive.strict and not by_tiles):
+            bad_offsets, bad_rows = keep_rows(offsets, order, (indices < 0) | (indices >= bound), rows)
+            if count := bad_offsets.item(-2):
+                value = indices.flat[bad_rows[:count].min()]
+                error = IndexError(BAD_INDEX.format(function=primitive.function, value=value, bound=bound))
+                raise spoiling(error, np.diff(bad_offsets[:-1]) > 0)
 
     return gather_reduce
+
+
+def plan_edge_sum(
+    primitive: EdgeSum, values: Spec, factors: Spec | None, indices: Spec, ids: Spec, *match: Any
+) -> Callable[..., None]:
+    table, weights, _ = match
+    matching = table and Matching(table.dtype, weights and weights.dtype, primitive.match_repeat > 1, primitive.reverse)
+    run = plan(primitive, values, factors, indices, matching=matching)
+    return lambda *arrays: run(*arrays[:4], None, None, arrays[-1], tuple(map(dense, arrays[4:-1])))

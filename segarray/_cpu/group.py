@@ -11,20 +11,24 @@ from numpy.typing import NDArray
 
 from .._primitives import (
     BAD_COVER,
+    BAD_GROUPING,
     BAD_ID,
     BAD_LENGTH,
     BAD_OFFSET,
     IN_PLACE,
+    INVALID,
     PERMUTED,
     Grouped,
     GroupIds,
     GroupRuns,
+    Primitive,
     SegmentCount,
     SegmentIds,
 )
-from .._types import BOOL, INT32, INT64, SIZE_LIMIT, DType, Spec
+from .._types import BOOL, INT32, INT64, SIZE_LIMIT, UINT8, DType, Spec
 from . import pool
 from .compiler import Kernel, compile_kernel, inline
+from .faults import spoiling
 from .vectors import Vector, differences, load, prefetch
 
 Array = NDArray[Any]
@@ -39,6 +43,7 @@ _ONE_PASS_BITS = 18
 _DIGIT_BITS = 12
 #: Counting or moving a row takes about as long as reading this many bytes.
 _ROW_COST = 16
+_INDICES_PER_CHECK = 1 << 16
 
 
 def dense_ids(ids: Array) -> Array:
@@ -54,11 +59,37 @@ def dense_ids(ids: Array) -> Array:
 def wrapped_ids(ids: Array, segments: int) -> Array:
     """Signed ids, with the negative ones counted from the end."""
     ids = dense_ids(ids)
-    return ids if ids.min() >= 0 else np.where(ids < 0, ids + segments, ids)
+    return ids if all_within(ids, 0, segments) else np.where(ids < 0, ids + segments, ids)
 
 
 def id_dtype(itemsize: int) -> DType:
     return INT64 if itemsize == 8 else INT32
+
+
+@cache
+def _check_kernel(index_dtype: DType) -> tuple[Kernel, int, int]:
+    """With the limits of the dtype."""
+    scalar, limits = index_dtype.type, np.iinfo(index_dtype)
+
+    def check(tasks: Any, indices: Any, found: Any, count: int, least: int, most: int) -> None:
+        low, high = scalar(least), scalar(most)
+        for task in tasks:
+            is_bad = False
+            for at in range(task * _INDICES_PER_CHECK, min((task + 1) * _INDICES_PER_CHECK, count)):
+                is_bad |= (indices[at] < low) | (indices[at] > high)
+            if is_bad:
+                found[0] = 1
+
+    return compile_kernel(check, (), indices=index_dtype, found=UINT8), limits.min, limits.max
+
+
+def all_within(indices: Array, least: int, bound: int) -> bool:
+    if not (bound and indices.flags.forc and indices.dtype.isnative):
+        return not indices.size or (least <= indices.min().item() and indices.max().item() < bound)
+    kernel, lowest, highest = _check_kernel(indices.dtype)
+    tasks, found = range(-(-indices.size // _INDICES_PER_CHECK)), np.zeros(1, UINT8)
+    pool.run(kernel, tasks, indices.nbytes, indices, found, indices.size, max(least, lowest), min(bound - 1, highest))
+    return not found.item()
 
 
 @inline
@@ -200,10 +231,17 @@ def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
     offsets[-1] = PERMUTED
 
 
+def _is_permuted(primitive: Primitive, offsets: Array) -> bool:
+    if (state := offsets.item(-1)) == INVALID:
+        raise spoiling(ValueError(BAD_GROUPING.format(function=primitive.function)))
+    return bool(state == PERMUTED)
+
+
 def _checked(primitive: Grouped | SegmentCount, rows: int, offsets: Array, order: Any) -> tuple[Array, Array | None]:
+    order = np.ravel(order) if _is_permuted(primitive, offsets) else None
     if (end := offsets.item(-2)) > rows or (end < rows and not primitive.partial):
-        raise ValueError(BAD_COVER.format(function=primitive.function, value=end, bound=rows))
-    return np.ascontiguousarray(offsets), np.ravel(order) if offsets.item(-1) == PERMUTED else None
+        raise spoiling(ValueError(BAD_COVER.format(function=primitive.function, value=end, bound=rows)))
+    return np.ascontiguousarray(offsets), order
 
 
 def grouping_of(primitive: Grouped, ids: Array | None, offsets: Any, order: Any) -> tuple[Array, Array | None]:
@@ -267,7 +305,7 @@ def plan_ids(primitive: GroupIds, spec: Spec) -> Callable[..., None]:
     bound = primitive.num_segments
 
     def group(ids: Array, offsets: Array, order: Array) -> None:
-        if primitive.strict and ids.size and not 0 <= int(ids.min()) <= int(ids.max()) < bound:
+        if primitive.strict and not all_within(ids, 0, bound):
             value = ids.flat[np.argmax((ids < 0) | (ids >= bound))]
             raise IndexError(BAD_ID.format(function=primitive.function, value=value, bound=bound))
         ids = dense_ids(ids)
@@ -290,7 +328,7 @@ def plan_runs(primitive: GroupRuns, spec: Spec) -> Callable[..., None]:
             bad[0] |= runs[0] != 0 and not primitive.partial
         if bad.any():
             message = BAD_LENGTH if primitive.from_lengths else BAD_OFFSET
-            raise ValueError(message.format(function=primitive.function, value=bad.argmax()))
+            raise spoiling(ValueError(message.format(function=primitive.function, value=bad.argmax())))
         offsets[0] = 0 if primitive.from_lengths else runs[0]
         offsets[1:-1] = ends
         offsets[-1] = IN_PLACE
@@ -302,6 +340,7 @@ def plan_count(primitive: SegmentCount, *specs: Spec | None) -> Callable[..., No
     segments = primitive.num_segments
 
     def count_grouped(offsets: Array, order: Array | None, where: Array | None, counts: Array) -> None:
+        _is_permuted(primitive, offsets)
         if where is not None:
             offsets, _ = keep_rows(*_checked(primitive, where.size, offsets, order), where, where.size)
         np.subtract(offsets[1:-1], offsets[:-2], out=counts)
@@ -316,11 +355,32 @@ def plan_count(primitive: SegmentCount, *specs: Spec | None) -> Callable[..., No
     return count_grouped if primitive.grouped else count_ids
 
 
+@cache
+def _label_kernel() -> Kernel:
+    def label(tasks: Any, offsets: Any, order: Any, ids: Any, rows: int, segments: int, permuted: int) -> None:
+        for task in tasks:
+            position, end = task * _ROWS_PER_SCAN, min((task + 1) * _ROWS_PER_SCAN, rows)
+            segment, high = -1, segments
+            while segment < high:
+                middle = (segment + high + 1) >> 1
+                segment, high = (middle, high) if offsets[middle] <= position else (segment, middle - 1)
+            while position < end:
+                stop, label = (min(offsets[segment + 1], end), segment) if segment < segments else (end, -1)
+                if permuted:
+                    for at in range(position, stop):
+                        ids[order[at]] = label
+                else:
+                    for at in range(position, stop):
+                        ids[at] = label
+                position, segment = stop, segment + 1
+
+    return compile_kernel(label, (), **dict.fromkeys(("offsets", "order", "ids"), INT32))
+
+
 def plan_row_ids(primitive: SegmentIds, *specs: Spec | None) -> Callable[..., None]:
     def label(offsets: Array, order: Any, ids: Array) -> None:
-        positions = slice(offsets.item(0), offsets.item(-2))
-        rows = order.reshape(-1)[positions] if offsets.item(-1) == PERMUTED else positions
-        ids.fill(-1)
-        ids.reshape(-1)[rows] = np.repeat(np.arange(primitive.num_segments, dtype=INT32), np.diff(offsets[:-1]))
+        order = np.ravel(order) if _is_permuted(primitive, offsets) else None
+        arguments = np.ascontiguousarray(offsets), order, ids, ids.size, primitive.num_segments, order is not None
+        pool.run(_label_kernel(), range(-(-ids.size // _ROWS_PER_SCAN)), ids.nbytes, *arguments)
 
     return label

@@ -15,7 +15,7 @@ from .._primitives import BAD_INDEX, Lookup, SegmentBroadcast, SegmentIds, Take
 from .._types import INT32, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
 from .compiler import Kernel, compile_kernel
-from .group import Array, plan_row_ids
+from .group import Array, all_within, plan_row_ids
 from .strided import locate, moved, native, shifted, strides_of, tiles_of
 from .vectors import CACHE_LINE, Vector, load, prefetch, store
 
@@ -26,7 +26,6 @@ _LARGEST_PIECE = CACHE_LINE
 _LARGEST_CELL = 1 << 16
 #: Cells are fetched early where the indexed axis spans more than a core's own cache.
 _DISTANT_BYTES = 1 << 19
-_INDICES_PER_CHECK = 1 << 16
 
 
 @cache
@@ -52,7 +51,7 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
         """A `distant` kernel fetches `ahead` cells early. A `dense` one fetches so many bytes of the next line."""
         line_strides, strides = strides_of(walk)
         if dense:
-            strides = 0, index_size, piece if pieces == 1 else cell, 0
+            strides = 0, index_size, piece if pieces == 1 else cell, 0, 0
         last = 0 if pieces == 1 else cell - piece
         for task in tasks:
             for tile in tiles_of(walk, task):
@@ -87,48 +86,22 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
     return compile_kernel(lookup, (piece, pieces, distant, dense), **bytes_arrays, indices=index_dtype, walk=INT64)
 
 
-@cache
-def _check_kernel(index_dtype: DType) -> Kernel:
-    scalar = index_dtype.type
-
-    def check(tasks: Any, indices: Any, found: Any, count: int, least: int, most: int) -> None:
-        low, high = scalar(least), scalar(most)
-        for task in tasks:
-            is_bad = False
-            for at in range(task * _INDICES_PER_CHECK, min((task + 1) * _INDICES_PER_CHECK, count)):
-                is_bad |= (indices[at] < low) | (indices[at] > high)
-            if is_bad:
-                found[0] = 1
-
-    return compile_kernel(check, (), indices=index_dtype, found=UINT8)
-
-
-def _plan_check(function: str, indices: Spec, least: int, bound: int) -> Callable[[Array], None]:
-    count, limits = math.prod(indices.shape), np.iinfo(indices.dtype)
-    tasks, work = range(-(-count // _INDICES_PER_CHECK)), count * indices.dtype.itemsize
-    sizes = count, max(least, limits.min), min(bound - 1, limits.max)
-    kernel = _check_kernel(indices.dtype)
-
-    def check(indices: Array) -> None:
-        if bound and indices.flags.forc:
-            found = np.zeros(1, UINT8)
-            pool.run(kernel, tasks, work, indices, found, *sizes)
-            if not found.item():
-                return
-        elif not count or (least <= indices.min().item() and indices.max().item() < bound):
-            return
+def check_indices(function: str, indices: Array, least: int, bound: int) -> None:
+    if not all_within(indices, least, bound):
         value = indices.flat[np.argmax((indices < least) | (indices >= bound))]
         raise IndexError(BAD_INDEX.format(function=function, value=value, bound=bound))
-
-    return check
 
 
 def plan(primitive: Lookup, x: Spec, indices: Spec) -> Callable[..., None]:
     (shape, dtype), axis = primitive.results[0], primitive.axis
     bound, wraps = x.shape[axis], primitive.wraps and indices.dtype.kind == "i"
-    check = _plan_check(primitive.function, indices, -bound if wraps else 0, bound) if primitive.strict else None
+
+    def check(indices: Array) -> None:
+        if primitive.strict:
+            check_indices(primitive.function, indices, -bound * wraps, bound)
+
     if 0 in shape:
-        return lambda x, indices, result: check and check(native(indices))
+        return lambda x, indices, result: check(native(indices))
     fill = None if primitive.fill is None else np.full(_LARGEST_PIECE, primitive.fill, dtype)
     index_rank = len(indices.shape) if isinstance(primitive, Take) else 1
     later_axes = len(x.shape) - axis - 1 if isinstance(primitive, Take) else 0
@@ -161,8 +134,7 @@ def plan(primitive: Lookup, x: Spec, indices: Spec) -> Callable[..., None]:
 
     def lookup(x: Array, indices: Array, result: Array) -> None:
         x, indices = native(x), native(indices)
-        if check:
-            check(indices)
+        check(indices)
         kernel, tasks, work, arguments = for_layout(x.strides, indices.strides)
         pool.run(kernel, tasks, work, x, indices, result, *arguments)
 

@@ -1,6 +1,5 @@
-"""Reducing and normalizing by segment: bringing the data into a form that kernels read, and choosing among them."""
+"""Reducing by segment: bringing the data into a form that kernels read, and choosing among them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -8,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._primitives import SegmentReduce, SegmentSoftmax
-from .._reductions import LOGSUMEXP
+from .._primitives import Grouped, SegmentReduce
 from .._types import COMPLEX_PARTS, INT32, DType, Spec
 from . import reduce_tables, reduce_tiles
 from .arithmetic import Variant
@@ -54,9 +52,23 @@ def describe(primitive: SegmentReduce) -> tuple[Variant, int, Array]:
     return variant, 2 if primitive.operand in COMPLEX_PARTS else 1, fill
 
 
-def _plan_masked_cells(primitive: SegmentReduce | SegmentSoftmax, spec: Spec) -> Callable[..., None]:
+def plan_constant(primitive: Grouped, value: Any) -> Callable[..., None]:
+    """For a call with nothing to compute, whose grouping may still be wrong."""
+
+    def fill(*arrays: Any) -> None:
+        *_, ids, offsets, order, _, result = arrays
+        if ids is None:
+            grouping_of(primitive, ids, offsets, order)
+        result.fill(value)
+
+    return fill
+
+
+def plan_masked_cells(
+    planner: Callable[..., Callable[..., None]], primitive: Grouped, *specs: Spec | None
+) -> Callable[..., None]:
     """Each column keeps its own rows, so the columns are laid end to end, as one with segments of them all."""
-    shape = outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
+    outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
     segments, batch = primitive.num_segments, max(_MASKED_STEPS // (rows + primitive.num_segments), 1)
     single = replace(primitive, outer=1, inner=1, partial=True, masks_cells=False)
     fill = None
@@ -65,16 +77,21 @@ def _plan_masked_cells(primitive: SegmentReduce | SegmentSoftmax, spec: Spec) ->
 
     @cache
     def joined(count: int) -> Callable[..., None]:
-        return plan(replace(single, rows=count * rows, num_segments=count * segments), spec, None)
+        return planner(replace(single, rows=count * rows, num_segments=count * segments), *specs, None)
 
-    def reduce(data: Array, ids: Array | None, offsets: Any, order: Array | None, where: Array, result: Array) -> None:
+    def by_columns(cells: Array | None) -> Any:
+        return cells if cells is None else cells.reshape(outer, -1, inner).swapaxes(1, 2).reshape(outer * inner, -1)
+
+    def reduce(*arrays: Any) -> None:
+        *inputs, ids, offsets, order, where, result = arrays
         offsets, order = grouping_of(primitive, ids, offsets, order)
-        data, where = (each.reshape(shape).swapaxes(1, 2).reshape(-1, rows) for each in (data, where))
+        inputs, where = [*map(by_columns, inputs)], by_columns(where)
         columns = np.empty((outer * inner, result.size // (outer * inner)), single.results[0].dtype)
         for first in range(0, len(columns), batch):
             part = slice(first, first + batch)
             kept = keep_rows(offsets, order, where[part], rows)
-            joined(len(columns[part]))(data[part].reshape(-1), None, *kept, None, columns[part])
+            own = [each if each is None else each[part].reshape(-1) for each in inputs]
+            joined(len(columns[part]))(*own, None, *kept, None, columns[part])
         if fill is not None:
             columns = np.where(columns < 0, fill, columns % rows)
         result.reshape(outer, -1, inner)[...] = columns.reshape(outer, inner, -1).swapaxes(1, 2)
@@ -82,35 +99,24 @@ def _plan_masked_cells(primitive: SegmentReduce | SegmentSoftmax, spec: Spec) ->
     return reduce
 
 
-def plan(
-    primitive: SegmentReduce | SegmentSoftmax, data: Spec, ids: Spec | None, *others: Spec | None
-) -> Callable[..., None]:
+def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec | None) -> Callable[..., None]:
     shape = outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
     segments, result_dtype = primitive.num_segments, primitive.results[0].dtype
-    normalizes = isinstance(primitive, SegmentSoftmax)
-    empty: Any = (
-        primitive.fill if isinstance(primitive, SegmentReduce) else 0 if primitive.form == "softmax" else -math.inf
-    )
     if not outer * rows * inner * segments:
-        return lambda data, ids, offsets, order, where, result: result.fill(empty)
-    if isinstance(primitive, SegmentReduce) and primitive.wraps and ids and ids.dtype.kind == "i":
+        return plan_constant(primitive, primitive.fill)
+    if primitive.wraps and ids and ids.dtype.kind == "i":
         unwrapped = plan(replace(primitive, wraps=False), data, ids)
         return lambda data, ids, *others: unwrapped(data, wrapped_ids(ids, segments), *others)
     if primitive.masks_cells:
-        return _plan_masked_cells(primitive, data)
+        return plan_masked_cells(plan, primitive, data)
 
     by_tables, skips_scan = None, False
-    if isinstance(primitive, SegmentSoftmax):
-        operand = data.dtype
-        variant = Variant(LOGSUMEXP, operand, primitive.accumulator, result_dtype, primitive.form)
-        by_tiles = reduce_tiles.plan(variant, shape, segments, None)
-    else:
-        operand, (variant, parts, fill) = primitive.operand, describe(primitive)
-        by_tiles = reduce_tiles.plan(variant, (outer, rows, inner * parts), segments, fill, primitive.correction)
-        if ids is not None and outer == 1 and variant.is_plain:
-            id_size = max(ids.dtype.itemsize, 4)
-            by_tables = reduce_tables.plan(variant, rows, inner * parts, segments, fill, id_size, primitive.repeatable)
-            skips_scan = by_tables is not None and not primitive.repeatable and rows <= _FEW_ROWS
+    operand, (variant, parts, fill) = primitive.operand, describe(primitive)
+    by_tiles = reduce_tiles.plan(variant, (outer, rows, inner * parts), segments, fill, primitive.correction)
+    if ids is not None and outer == 1 and variant.is_plain:
+        id_size = max(ids.dtype.itemsize, 4)
+        by_tables = reduce_tables.plan(variant, rows, inner * parts, segments, fill, id_size, primitive.repeatable)
+        skips_scan = by_tables is not None and not primitive.repeatable and rows <= _FEW_ROWS
 
     @cache
     def transposed() -> Callable[..., None]:
@@ -119,7 +125,7 @@ def plan(
     def reduce(
         data: Array, ids: Array | None, offsets: Any, order: Array | None, where: Array | None, result: Array
     ) -> None:
-        if not data.flags.c_contiguous and outer == 1 < inner and not normalizes:
+        if not data.flags.c_contiguous and outer == 1 < inner:
             view = _as_planes(data, shape)
             if view is not None and view.strides[2] != data.itemsize and view.strides[1] in (0, data.itemsize):
                 # Column-major data is a stack of columns, and its result is smaller to transpose.
@@ -138,9 +144,6 @@ def plan(
             offsets, order = grouping_of(primitive, ids, offsets, order)
         if where is not None:
             offsets, order = keep_rows(offsets, order, where, rows)
-        if normalizes and (end := offsets.item(-2)) - (start := offsets.item(0)) < rows:
-            for dropped in (slice(start), slice(end, None)) if order is None else (slice(None),):
-                result.reshape(shape)[:, dropped] = empty
         by_tiles(data, outer_stride, row_stride, offsets, order, result)
 
     return reduce

@@ -7,17 +7,18 @@ of such a segment are joined afterwards, in order. Tiles follow from shapes, not
 
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.core import types
 
 from .._types import FLOAT64, INT32, UINT8, DType
 from . import pool
-from .arithmetic import ARITHMETIC, NARROW, Variant, lanes_for, normalizer
+from .arithmetic import NARROW, Variant, lanes_for
 from .compiler import Kernel, compile_kernel, inline
 from .group import Array
-from .runs import Reader, Run
+from .runs import Reader, Run, span_of
+from .slopes import arithmetic_of
 from .states import convert_state, load_state, state_bytes, store_state
 from .vectors import Vector, load, prefetch, stack_array, store
 
@@ -32,16 +33,6 @@ _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
 _RUN = 32
 #: What is noted of a piece: its segment or else -1, its positions, and the first piece of that segment.
 _SEGMENT, _START, _END, _HEAD = range(_NOTES := 4)
-
-
-class Gathering(NamedTuple):
-    """The data is a table of `bound` rows, read through indices and times weights."""
-
-    bound: int
-    indices: DType
-    weights: DType | None
-    #: How many neighbouring columns share a weight.
-    repeat: int
 
 
 @inline
@@ -71,13 +62,16 @@ def _state_kind(fields: tuple[DType, ...], lanes: int) -> Any:
 
 
 def _compile(function: Kernel, variant: Variant, reader: Reader, *options: object) -> Kernel:
+    table, match_weights, *_ = reader.matching or (INT32, None)
     return compile_kernel(
         function,
         (variant, reader, *options),
         data=variant.data,
         indices=reader.indices or INT32,
         weights=reader.weights or INT32,
+        match_weights=match_weights or INT32,
         pieces=UINT8,
+        **dict.fromkeys(("table", "extremes"), table),
         correction=FLOAT64,
         **dict.fromkeys(("offsets", "order", "notes", "fault"), INT32),
         **dict.fromkeys(("result", "fill"), variant.result),
@@ -86,9 +80,10 @@ def _compile(function: Kernel, variant: Variant, reader: Reader, *options: objec
 
 @cache
 def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bool) -> Kernel:
-    fields, measure, merge, finish = ARITHMETIC[variant.reduction](reader)
-    normalizes, weighted = variant.form is not None, reader.weights is not None
-    normalize = normalizer(variant.form, reader) if variant.form else None
+    fields, measure, merge, finish, term = arithmetic_of(variant, reader)
+    normalizes, rewrite = term is not None, reader.rewrite(term or finish)
+    by_segment, matches = reader.by_segment, reader.matching is not None
+    shares_weights = reader.weight_lanes < reader.lanes
     lanes, panel_blocks, run_rows = reader.lanes, _PANEL // reader.lanes, _RUN * reader.pack
     kind, result_kind = _state_kind(fields, lanes), Vector(variant.result, lanes)
     panel_kind, reduces = Vector(UINT8, panel_blocks * state_bytes(kind)), not normalizes
@@ -100,6 +95,7 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
         offsets: Any,
         order: Any,
         result: Any,
+        weights: Any,
         pieces: Any,
         notes: Any,
         correction: Any,
@@ -118,14 +114,18 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
         fill: Any,
         bound: int,
         repeat: int,
+        match_repeat: int,
         indices: Any,
-        weights: Any,
         fault: Any,
+        table: Any,
+        match_weights: Any,
+        extremes: Any,
     ) -> None:
         totals, limit, lost = stack_array(panel_kind), np.int64(offsets[segments]), correction[0]
         if one_block:  # Constant bounds take the loop over blocks out of the kernel.
             blocks, width = 1, lanes
         panels = (blocks + panel_blocks - 1) // panel_blocks
+        weight_stride = 0 if by_segment else width // repeat
         for task in tasks:
             first_block = task % panels * panel_blocks
             last_block = min(first_block + panel_blocks, blocks)
@@ -153,10 +153,17 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
                                     store(result, target + column, load(result_kind, fill, 0))
                                 continue
                             source = plane * outer_stride + column
-                            weight = (column // repeat, width // repeat) if weighted else (0, 0)
+                            if normalizes:
+                                weight = ((plane * segments + segment) * width if by_segment else target) + column
+                            else:
+                                weight = (0 if one_span else column // repeat) if shares_weights else column
+                            match = (
+                                table, match_weights, extremes, target + column, column, width,
+                                column // match_repeat, width // match_repeat,
+                            ) if matches else None  # fmt: skip
                             run = Run(
-                                data, source, row_stride, order, run_start, run_end, limit, ahead,
-                                indices, bound, fault, weights, weight[0], weight[1],
+                                data, source, row_stride, order, run_start, run_end, limit,
+                                weights, weight, weight_stride, ahead, indices, bound, fault, match,
                             )  # fmt: skip
                             if fetches_result:
                                 prefetch(result_kind, result, target + column + 2 * width)
@@ -180,8 +187,19 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
                             elif reduces:
                                 store(result, target + column, finish(total, count, lost))
                             else:
-                                whole = Run(data, source, row_stride, order, start, end, tile_end)
-                                normalize(whole, total, result, target + column, width)  # type: ignore[misc]
+                                whole = Run(
+                                    data,
+                                    source,
+                                    row_stride,
+                                    order,
+                                    start,
+                                    end,
+                                    tile_end,
+                                    weights,
+                                    weight,
+                                    weight_stride,
+                                )
+                                rewrite(whole, finish(total, count, lost), result, target + column, width)
                         if run_end == end:
                             break
                         run_start = run_end
@@ -191,8 +209,8 @@ def _tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bo
 
 @cache
 def _join_kernel(variant: Variant, reader: Reader) -> Kernel:
-    fields, _, merge, finish = ARITHMETIC[variant.reduction](reader)
-    reduces, normalize = variant.form is None, normalizer(variant.form, reader) if variant.form else None
+    fields, _, merge, finish, term = arithmetic_of(variant, reader)
+    reduces, rewrite, by_segment = term is None, reader.rewrite(term or finish), reader.by_segment
     lanes, kind = reader.lanes, _state_kind(fields, reader.lanes)
 
     def join_pieces(
@@ -201,6 +219,7 @@ def _join_kernel(variant: Variant, reader: Reader) -> Kernel:
         offsets: Any,
         order: Any,
         result: Any,
+        weights: Any,
         pieces: Any,
         notes: Any,
         correction: Any,
@@ -211,6 +230,7 @@ def _join_kernel(variant: Variant, reader: Reader) -> Kernel:
         width: int,
         span: int,
         blocks: int,
+        segments: int,
         merges: int,
     ) -> None:
         """A task is a piece. One call `merges` each into its segment's first, in order, and the next writes."""
@@ -231,8 +251,11 @@ def _join_kernel(variant: Variant, reader: Reader) -> Kernel:
                 target = plane * result_rows * width + column
                 if not merges:
                     if not reduces:
-                        whole = Run(data, plane * outer_stride + column, row_stride, order, start, end, end)
-                        normalize(whole, total, result, target, width)  # type: ignore[misc]
+                        source, own = plane * outer_stride + column, (plane * segments + segment) * width + column
+                        weight, stride = (own, 0) if by_segment else (target, width)
+                        whole = Run(data, source, row_stride, order, start, end, end, weights, weight, stride)
+                        known = finish(total, offsets[segment + 1] - first, correction[0])
+                        rewrite(whole, known, result, target, width)
                 elif piece > head:
                     total = merge(total, start - first, load_state(kind, pieces, piece * cells + cell), end - start)
                     store_state(pieces, head * cells + cell, total)
@@ -248,21 +271,27 @@ def plan(
     segments: int,
     fill: Array | None,
     correction: float = 0,
-    gathering: Gathering | None = None,
+    reader: Reader | None = None,
+    bound: int = 0,
+    repeats: tuple[int, int] = (1, 1),
 ) -> Kernel:
-    """`(data, outer stride, row stride, offsets, order or None, result)`, with strides in elements.
+    """`(data, outer stride, row stride, offsets, order or None, result, weights)`, with strides in elements.
 
-    With a `gathering`, the indices, the weights and an int32 that a bad index sets to 1 follow.
+    If the `reader` has indices, the data is a table of `bound` rows, and a tuple follows: the indices, an int32 that
+    a bad one sets to 1, and the arrays of a match. `repeats` neighbouring columns share a weight, and one of a match.
     """
     outer, rows, width = shape
-    bound, index_dtype, weight_dtype, repeat = gathering or (0, None, None, 1)
-    span = repeat if repeat > 1 else width
-    plain, most = variant.is_plain, _REGISTER_BYTES // variant.accumulator.itemsize
+    reader, span = reader or Reader(variant.accumulator), span_of(width, *repeats)
+    gathering = reader.indices is not None
+    plain, most = (
+        variant.is_plain and not (variant.form or reader.matching),
+        _REGISTER_BYTES // variant.accumulator.itemsize,
+    )
     # Accumulators take half the registers, or all if they then hold a whole row. A second sweep needs two sets.
     lanes = lanes_for(span, most // (1 if span <= most else 2) // (1 if plain else 2))
-    reader = Reader(variant.accumulator, lanes, 1, False, index_dtype, weight_dtype, lanes if repeat == 1 else 1)
+    reader = replace(reader, lanes=lanes, weight_lanes=lanes if repeats[0] == 1 else 1)
     blocks = width // span * -(-span // lanes)
-    piece_bytes = blocks * state_bytes(_state_kind(ARITHMETIC[variant.reduction](reader).fields, lanes))
+    piece_bytes = blocks * state_bytes(_state_kind(arithmetic_of(variant, reader).fields, lanes))
     result_rows = rows if variant.form else segments
     work = outer * width * (rows * variant.data.itemsize + result_rows * variant.result.itemsize)
     row_bytes = min(width, _PANEL) * variant.data.itemsize
@@ -273,7 +302,7 @@ def plan(
     batch = max(task_steps // (rows + segments), 1)
     tasks = range(-(-outer // batch) * tiles * -(-blocks // (_PANEL // lanes)))
     piece_tasks = range(2 * (tiles - 1))
-    sizes, lost = (outer, result_rows, width, span, blocks), np.array([correction], FLOAT64)
+    sizes, lost = (outer, result_rows, width, span, blocks, segments), np.array([correction], FLOAT64)
 
     @cache
     def choose(dense: bool, permuted: bool) -> tuple[Reader, Kernel, tuple[Any, ...]]:
@@ -285,7 +314,7 @@ def plan(
             ahead = min(max(6144 // row_bytes, 4), 32)
         chosen = replace(reader, pack=_PACKED_ROWS.get(width, 1) if streams else 1, permuted=permuted)
         kernel = _tile_kernel(variant, chosen, blocks == 1, span == width)
-        return chosen, kernel, (*sizes, segments, tiles, tile, batch, ahead, fill, bound, repeat)
+        return chosen, kernel, (*sizes, tiles, tile, batch, ahead, fill, bound, *repeats)
 
     def reduce(
         data: Array,
@@ -294,14 +323,15 @@ def plan(
         offsets: Array,
         order: Array | None,
         result: Array,
-        gathered: tuple[Array | None, ...] = (None, None, None),
+        weights: Array | None = None,
+        gathered: tuple[Array | None, ...] = (None,) * 5,
     ) -> None:
         chosen, kernel, constants = choose(row_stride == width, order is not None)
         pieces = notes = None
         if piece_tasks:
             pieces = np.empty(len(piece_tasks) * outer * piece_bytes, UINT8)
             notes = np.full((len(piece_tasks), _NOTES), -1, INT32)
-        shared = data, offsets, order, result, pieces, notes, lost, outer_stride, row_stride
+        shared = data, offsets, order, result, weights, pieces, notes, lost, outer_stride, row_stride
         pool.run(kernel, tasks, work, *shared, *constants, *gathered)
         if notes is not None and notes.max() >= 0:
             join = _join_kernel(variant, chosen if variant.form else Reader(variant.accumulator, lanes))

@@ -19,7 +19,7 @@ from . import pool, reduce
 from .compiler import Kernel, compile_kernel, inline
 from .convert import cast
 from .group import Array
-from .lookup import _plan_check
+from .lookup import check_indices
 from .strided import native, reader, shifted, writer
 from .vectors import Vector, add, load, maximum, minimum, multiply, operation, store
 
@@ -148,7 +148,11 @@ def plan(primitive: Scatter, x: Spec, values: Spec | None, indices: Spec) -> Cal
     reached = Spec((*indices.shape[:axis], bound, *indices.shape[axis + 1 :]), dtype)
     if reached != x:
         return _plan_corner(plan(replace(primitive, results=(reached,)), reached, values, indices), reached)
-    check = _plan_check(primitive.function, indices, 0, bound) if primitive.strict else lambda indices: None
+
+    def check(indices: Array) -> None:
+        if primitive.strict:
+            check_indices(primitive.function, indices, 0, bound)
+
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     if not outer * inner * bound:
         return lambda x, values, indices, result: check(native(indices))
@@ -211,8 +215,7 @@ def plan(primitive: Scatter, x: Spec, values: Spec | None, indices: Spec) -> Cal
         values, planes = values.reshape(outer, rows, inner), indices.reshape(outer, rows, inner)
         if crowded and (inner == 1 or planes.strides[2] == 0) and values.flags.c_contiguous:
             ids, totals = planes[0, :, 0], np.empty((1, bound, inner), total)
-            if primitive.strict:
-                _plan_check(primitive.function, Spec(ids.shape, ids.dtype), 0, bound)(ids)
+            check(ids)
             by_segment(ids.dtype)(values, ids, None, None, None, totals)
             join(x, totals, total, np.broadcast_to(np.arange(bound)[:, None], totals.shape), result)
         elif join(x, values, part, planes, result):

@@ -1,4 +1,4 @@
-"""Walking up to four arrays of any layout in step. Strides and offsets are in bytes.
+"""Walking up to five arrays of any layout in step. Strides and offsets are in bytes.
 
 A walk is a stack of planes of lines and columns, cut into tiles. Kernels read it from one table of integers.
 """
@@ -18,7 +18,7 @@ from .convert import cast
 from .group import Array
 from .vectors import CACHE_LINE, Vector, operation, repeat, shuffle, vector_address
 
-_ARRAYS = 4
+_ARRAYS = 5
 _AXIS_ENTRIES = 1 + _ARRAYS
 #: The table holds the tiles in a task, the tiles in all, a tile's height and width, and then the axes.
 _COLUMNS, _LINES, _PLANES = (4 + at * _AXIS_ENTRIES for at in range(3))
@@ -131,7 +131,7 @@ def locate(walk: Any, tile: int) -> Any:
     height, width = walk[2], walk[3]
     rest, column = divmod(tile, (walk[_COLUMNS] + width - 1) // width)
     rest, line = divmod(rest, (walk[_LINES] + height - 1) // height)
-    offsets, axis = (0, 0, 0, 0), _PLANES
+    offsets, axis = (0, 0, 0, 0, 0), _PLANES
     while rest:
         rest, steps = divmod(rest, walk[axis])
         offsets = moved(offsets, _strides(walk, axis), steps)
@@ -206,7 +206,7 @@ def reader(spaced: str) -> Callable[..., Any]:
 
             if spaced == "same":
                 single = cast(builder, repeat(builder, builder.load(first, align=1), 1), array.element, kind.element)
-                return shuffle(builder, single, [0] * kind.lanes, kind.lanes)
+                return shuffle(builder, single, [0] * kind.lanes, kind.held)
             ways = (whole, part) if spaced == "dense" else (gathered, lambda: gathered(wanted))
             value = _either(builder, builder.icmp_signed(">=", wanted, _LONG(kind.lanes)), *ways)
             return cast(builder, value, array.element, kind.element)

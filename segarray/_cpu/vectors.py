@@ -240,6 +240,11 @@ def if_greater(left: Vector, right: Vector, then: Vector, otherwise: Vector) -> 
 
 
 @operation
+def if_equal(left: Vector, right: Vector, then: Vector, otherwise: Vector) -> Any:
+    return then, lambda context, builder, a, b, yes, no: builder.select(builder.fcmp_ordered("==", a, b), yes, no)
+
+
+@operation
 def if_set(flags: Vector, then: Vector, otherwise: Vector) -> Any:
     def emit(context: Any, builder: Any, mask: Any, yes: Any, no: Any) -> Any:
         return builder.select(builder.icmp_unsigned("!=", mask, constant(mask, 0)), yes, no)
