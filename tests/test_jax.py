@@ -1,6 +1,7 @@
 """JAX's transformations, on segarray's kernels and on `use_backend("xla")`."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,9 @@ from jax.test_util import check_grads
 import segarray as sa
 from conformance.cases import FLOAT64
 from conformance.checks import assert_equal, assert_same_bits, refuses
+from conformance.targets import load_or_skip
+from segarray import _operations as operations
+from segarray._libraries import jax_kernels, jax_primitive
 
 pytestmark = pytest.mark.targets("jax-cpu", "jax-cuda")
 
@@ -224,6 +228,39 @@ def test_subnormals_survive_jit(target):
     tiny = np.float32([1e-40, 2e-40, 3e-40])
     result = jax.jit(lambda x: sa.segment_sum(x, [0, 0, 1], 2))(target.array(tiny))
     assert_same_bits(target.read(result), np.float32([tiny[0] + tiny[1], tiny[2]]))
+
+
+def test_the_cuda_lowering_on_emulated_gpus(monkeypatch):
+    emulator, call = load_or_skip("emulated").emulator, jax_kernels._call
+
+    def on_gpu_1(buffer):
+        interface = {"data": (np.asarray(buffer).ctypes.data, False)}
+        return SimpleNamespace(__cuda_array_interface__=interface, __dlpack_device__=lambda: (2, 1))
+
+    def call_on_gpu_1(launch, results, arrays):
+        def callback(context, outputs, *inputs):
+            launch(SimpleNamespace(stream=0), [*map(on_gpu_1, outputs)], *map(on_gpu_1, inputs))
+
+        return call(callback, results, arrays)
+
+    def compiled(operation, options, *inputs):
+        def run(*arrays):
+            site = (
+                jax.make_jaxpr(lambda: jax_primitive.bind(operation, options, inputs, False))().eqns[0].params["site"]
+            )
+            return jax_primitive._on_cuda(site, site.inputs(arrays))[0]
+
+        return jax.jit(run)(*[x for x in inputs if isinstance(x, np.ndarray)]).tolist()
+
+    x, gpus = np.float32([1, 2, 4]), [SimpleNamespace(local_hardware_id=index) for index in (0, 1)]
+    monkeypatch.setattr(jax_kernels, "_call", call_on_gpu_1)
+    monkeypatch.setattr(jax_primitive.LIBRARY, "open_device", emulator.LIBRARY.open_device)
+    monkeypatch.setattr(jax, "local_devices", lambda backend: gpus)
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert compiled(operations.affine, (x.dtype, x.dtype), x, 0.5, -1.0) == [-0.5, 0, 1]
+        np.testing.assert_equal(compiled(operations.take, (0, True, "0"), x, np.int32([2, 3])), [4, np.nan])
+        assert compiled(operations.scatter, (0, "sum", True), x, np.int32([3]), np.int32([1, 1])) == [1, 8, 4]
+    sa.synchronize()
 
 
 def test_the_backend_is_part_of_the_cache_key(target):

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from .._cuda.layout import Layout, dense_strides
 from .._cuda.program import Program
-from .._operations import Operation, group_runs
+from .._operations import Operation, group_runs, parameters
 from .._operations.checks import exceeds
+from .._operations.parameters import Operand, OptionalOperand
 from .._types import FLOAT32, INT32, INTEGERS, SIZE_LIMIT, UINT32, Defaults, DType, Shape, Spec, supported
 from .base import HOST, NUMBERS, NUMPY_DEFAULTS, GpuLibrary, Runner, Term
 from .inspection import describe
@@ -86,13 +87,15 @@ class Jax(GpuLibrary):
             raise TypeError("expected an array, not None")
         # The largest 32-bit index is out of range, unless an axis is longer still.
         saturates = not any(exceeds(size, SIZE_LIMIT) for size in describe(arrays[0]).shape)
+        names, _, annotations, _ = parameters(operation)
+        takes_numbers = [annotations[name] in (Operand, OptionalOperand) for name in names]
         # NumPy has chosen these if the first array is its own.
         options = tuple(jax.dtypes.canonicalize_dtype(x) if isinstance(x, np.dtype) else x for x in options)
         # A grouping of known offsets is made at once, so that its number of rows is known too.
         with eval_context() if operation is group_runs and not isinstance(arrays[0], Tracer) else nullcontext():
             inputs = [
-                x if x is None or (at and type(x) in NUMBERS) else self._operand(x, saturates and at >= values)
-                for at, x in enumerate(arrays)
+                x if x is None or (number and type(x) in NUMBERS) else self._operand(x, saturates and at >= values)
+                for at, (x, number) in enumerate(zip(arrays, takes_numbers, strict=True))
             ]
             return bind(operation, options, inputs, _uses_xla())
 

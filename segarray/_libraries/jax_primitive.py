@@ -140,8 +140,7 @@ def _on_cuda(site: Site, inputs: Sequence[Any]) -> list[Any]:
     # JAX does not say here which devices will run the call, and a callback is no place to load kernels.
     devices = [LIBRARY.open_device(gpu.local_hardware_id) for gpu in jax.local_devices(backend="gpu")]
     programs = [plan(device, site.primitive(), layouts, quiet=True) for device in devices]
-    with jax.enable_x64(True):
-        return jax_kernels.on_cuda(programs, inputs)[:-1]
+    return jax_kernels.on_cuda(programs, inputs)[:-1]
 
 
 def _lower(kernels: Callable[..., list[Any]] | None, context: Any, *operands: Any, site: Site) -> Any:
@@ -149,7 +148,8 @@ def _lower(kernels: Callable[..., list[Any]] | None, context: Any, *operands: An
         return mlir.lower_fun(lambda *arrays: _in_lax(site, *arrays)[0])(context, *operands)
     if context.module_context.lowering_parameters.for_export:
         raise ValueError('segarray\'s kernels cannot be exported; call jax.export under use_backend("xla")')
-    return mlir.lower_fun(lambda *arrays: kernels(site, site.inputs(arrays)))(context, *operands)
+    with jax.enable_x64(True):  # Or a kernel's 64-bit buffers might be narrowed.
+        return mlir.lower_fun(lambda *arrays: kernels(site, site.inputs(arrays)))(context, *operands)
 
 
 for _platform, _kernels in (None, None), ("cpu", _on_cpu), ("cuda", _on_cuda):

@@ -61,17 +61,17 @@ class Segments(Groups):
         return self.fold(SUM, self.kept.astype(INT32))
 
 
-def _exponentials(groups: Groups, x: Any) -> tuple[Any, Any, Any]:
-    """Each group's maximum, each cell's gap to that, and each group's sum of `exp(gap)`."""
+def logsumexp(groups: Groups, x: Any) -> Any:
     peak = groups.fold(MAX, x)
-    gaps = x - groups.spread(peak)
-    return peak, gaps, groups.fold(SUM, jnp.exp(gaps))
+    shift = jnp.where(jnp.isfinite(peak), peak, 0)
+    return shift + jnp.log(groups.fold(SUM, jnp.exp(x - groups.spread(shift))))
 
 
 def normalize(groups: Groups, x: Any, form: str) -> Any:
-    peak, gaps, total = _exponentials(groups, x)
     if form == "logsumexp":
-        return jnp.where(jnp.isfinite(peak), peak + jnp.log(total), peak)
+        return logsumexp(groups, x)
+    gaps = x - groups.spread(groups.fold(MAX, x))
+    total = groups.fold(SUM, jnp.exp(gaps))
     if form == "log_softmax":
         return jnp.where(groups.kept, gaps - groups.spread(jnp.log(total)), -jnp.inf)
     return jnp.where(groups.kept, jnp.exp(gaps) / groups.spread(total), 0)
@@ -89,8 +89,7 @@ def normalize_gradient(groups: Groups, y: Any, g: Any, form: str) -> Any:
 
 def logsumexp_slopes(groups: Groups, x: Any) -> tuple[Any, Any]:
     """The derivative by each cell, and whether the cell gets one."""
-    peak, gaps, total = _exponentials(groups, x)
-    return jnp.exp(gaps) / groups.spread(total), groups.spread(peak != -jnp.inf)
+    return normalize(groups, x, "softmax"), groups.total((x != -jnp.inf).astype(INT32)) > 0
 
 
 def _mean(groups: Segments, x: Any) -> Any:
@@ -115,7 +114,7 @@ def reduce(groups: Segments, x: Any, reduction: Reduction, correction: float = 0
     if reduction is MEAN:
         return _mean(groups, x)
     if reduction is LOGSUMEXP:
-        return normalize(groups, x, "logsumexp")
+        return logsumexp(groups, x)
     if reduction in (VAR, STD):
         variance = _moments(groups, x, correction)[2]
         return jnp.sqrt(variance) if reduction is STD else variance
