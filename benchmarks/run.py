@@ -27,7 +27,7 @@ _PACKAGES += " numpy numba scipy numbagg numpy_groupies"
 #: Seconds that a worker may spend on one call, compiling included.
 _PATIENCE_S = {"cuda": 30, "cpu": 120}
 #: JAX never gives memory back, so it gets a fixed share in one piece.
-_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.3"}
+_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_CLIENT_MEM_FRACTION": "0.3"}
 
 
 def hardware(device: str) -> str:

@@ -24,6 +24,7 @@ def _serve(pipe: Connection, environment: dict[str, str]) -> None:
     # So that what one worker compiles, another can load.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.expanduser("~/.cache/segarray-benchmarks/jax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
 
     def send(done: bool, message: Any) -> None:
         try:

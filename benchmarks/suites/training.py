@@ -64,7 +64,7 @@ SUITE = Suite(
     {"gpu": _TARGETS, "cpu": _TARGETS},
     None,
     f"""A row is a forward pass and the gradient of its data, beside torch's own forms. Its floor leaves out any values
-saved between the passes. The inputs are named as in [the sweep](../benchmarks.md).
+saved between the passes. The inputs are named as in the tables of random cases.
 
 A layer has {layers.WIDTH} features in and out; GAT has {layers.HEADS} heads and adds no self loops. Its time covers the
 output and the gradients of the features and of every weight, all checked against float64. The graph's `Segments` and

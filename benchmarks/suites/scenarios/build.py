@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 
 import torch
 
@@ -33,8 +32,6 @@ def _ours(s: Scenario) -> Form:
             return replace(form, prepare=lambda data, ids: (data, sa.Segments.from_ids(ids, s.count)))
         arguments = function.arguments.replace("ids", "offsets")
         return replace(form, arguments=arguments, prepare=lambda *x: (*x[:-1], sa.Segments.from_offsets(x[-1])))
-    if function.module and not find_spec("segarray.compat"):
-        return form
     module = import_module(f"segarray.compat.{function.module}") if function.module else sa
     return replace(form, function=function.bind(module, s))
 
