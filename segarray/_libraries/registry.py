@@ -19,8 +19,8 @@ def library_of_type(kind: type) -> Library:
         raise TypeError(f"sparse arrays are not supported; make this {name} dense first")
     if any(base.__name__ in ("MaskedArray", "MaskedTensor") for base in kind.__mro__):
         raise TypeError(f"masked arrays are not supported; fill this {name} first")
-    if "dask" in packages:
-        raise TypeError(f"Dask arrays are not supported yet; compute this {name} first")
+    if "dask" in packages and not any(parts[:2] == ["dask", "array"] for parts in modules):
+        raise TypeError(f"of Dask's collections only arrays are supported; convert this {name} to one first")
 
     library: Library
     if "torch" in packages:
@@ -29,6 +29,8 @@ def library_of_type(kind: type) -> Library:
         from .cupy import LIBRARY as library
     elif packages & {"jax", "jaxlib"}:
         from .jax import LIBRARY as library
+    elif "dask" in packages:
+        from .dask import LIBRARY as library
     elif "numpy" not in packages and hasattr(kind, "__dlpack__"):
         from .dlpack import LIBRARY as library
     else:
