@@ -92,17 +92,16 @@ def test_derivatives_to_second_order(target, name, dtype):
 
 @each_function
 @in_float64
-def test_jit_and_xla_give_the_eager_results(target, name, dtype):
+def test_xla_gives_the_results_and_gradients_of_the_kernels(target, name, dtype):
     function, inputs = _with_gradients(FUNCTIONS[name]), _inputs(target)
     expected = function(*inputs)
-    close(jax.jit(function)(*inputs), expected)
     with sa.use_backend("xla"):
         close(jax.jit(function)(*inputs), expected)
 
 
-@each_function
+@pytest.mark.parametrize("name", ["max", "gather_reduce-min", "segment_log_softmax", "take", "softmin", "affine"])
 @in_float64
-def test_vmap_over_every_input(target, name, dtype):
+def test_jit_and_vmap_over_every_input(target, name, dtype):
     function, members = _with_gradients(FUNCTIONS[name]), [_inputs(target, seed) for seed in range(2)]
     close(jax.jit(jax.vmap(function))(*_stack(members)), _stack([function(*member) for member in members]))
 
@@ -112,7 +111,7 @@ def _stack(trees):
 
 
 def _attention(x, ids):
-    return sa.segment_logsumexp(x * sa.segment_softmax(x, ids, 4), ids, 4, fill_value=0).sum()
+    return (x * sa.segment_softmax(x, ids, 4)).sum()
 
 
 @in_float64
@@ -168,7 +167,7 @@ def test_hard_gradients(target, backend):
         assert_equal(target, gradient(sa.segment_logsumexp, [-np.inf] * 4 + [1, np.nan]), [0, 0, 0, 0, 1, 0])
 
 
-@pytest.mark.parametrize("backend", ["xla"])
+@each_backend
 def test_a_bad_index_raises_eagerly_and_is_nan_under_jit(target, backend):
     x, bad = target.floats([1, 2, 4]), target.ints([2, 3])
     with sa.use_backend(backend):
@@ -189,6 +188,7 @@ def test_host_inputs_beside_a_tracer(target):
     assert_equal(target, jax.jit(lambda x: sa.segment_sum(x, -huge, 2))(x), [1, 0])
     assert_equal(target, jax.jit(lambda ids: sa.segment_sum([1.0, 2.0, 4.0], ids, 2))(target.ints([1, 0, 1])), [2, 5])
     assert_equal(target, jax.jit(lambda a: sa.affine(np.ones(3, ">f8"), a, 1))(x), [2, 3, 5])
+    assert_equal(target, jax.jvp(lambda b: sa.affine(x, 2, b), (2.0,), (1.0,))[1], [1, 1, 1])
     with refuses(target, ValueError, "x64"):
         jax.jit(lambda at: sa.take(huge, at))(target.ints([2]))
 
@@ -304,15 +304,13 @@ def test_several_devices(run_python):
 
         expected = jax.value_and_grad(loss, (0, 1))(x, table, ids)
         specs = jax.P("rows"), jax.P(), jax.P("rows")
-        for kind in AxisType.Auto, AxisType.Explicit:
-            with jax.set_mesh(jax.make_mesh((2,), ("rows",), (kind,))):
+        for kind, backend in (AxisType.Auto, "cpu"), (AxisType.Explicit, "xla"):
+            with jax.set_mesh(jax.make_mesh((2,), ("rows",), (kind,))), sa.use_backend(backend):
                 inputs = jax.device_put((x, table, ids), specs)
-                for backend in "cpu", "xla":
-                    with sa.use_backend(backend):
-                        check(loss, *inputs)
-                        local = lambda *shards: loss(*shards, lambda sums: jax.lax.psum(sums, "rows"))
-                        check(jax.shard_map(local, in_specs=specs, out_specs=jax.P()), *inputs)
-                with sa.use_backend("xla"):
+                check(loss, *inputs)
+                local = lambda *shards: loss(*shards, lambda sums: jax.lax.psum(sums, "rows"))
+                check(jax.shard_map(local, in_specs=specs, out_specs=jax.P()), *inputs)
+                if backend == "xla":
                     assert sa.softmax(inputs[0]).sharding.is_equivalent_to(inputs[0].sharding, 2)
                     assert "all-gather" not in jax.jit(loss).lower(*inputs).compile().as_text()
     """

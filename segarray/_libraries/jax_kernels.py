@@ -33,7 +33,7 @@ def _slots(inputs: Sequence[Any]) -> list[int]:
 def on_cpu(primitive: Primitive, specs: Sequence[Spec | None], inputs: Sequence[Any]) -> list[Any]:
     from .. import _cpu
 
-    kernel, slots = _cpu.plan(primitive, *specs), _slots(inputs)
+    kernel, slots = _cpu.plan(primitive, *specs, quiet=True), _slots(inputs)
     numbers = [np.asarray(x) if type(x) in NUMBERS else None for x in inputs]
     # XLA's threads flush subnormals, and so would any worker that one of them starts, for good.
     _C.fegetenv(callers := _FloatEnvironment())

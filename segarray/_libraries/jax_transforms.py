@@ -64,7 +64,7 @@ def _call(site: Site, known: dict[str, Any]) -> Call:
 
 def _moving(names: Sequence[Any], tangents: Sequence[Any]) -> dict[Any, Any]:
     pairs = zip(names, tangents, strict=True)
-    return {name: t for name, t in pairs if type(t) is not ad.Zero and t.dtype != jax.dtypes.float0}
+    return {name: t for name, t in pairs if type(t) is not ad.Zero and jax.typeof(t).dtype != jax.dtypes.float0}
 
 
 def _pull(site: Site, known: dict[str, Any], cotangent: Any, linear: dict[str, Any]) -> list[Any]:
