@@ -41,8 +41,8 @@ def _segments(s: Scenario, data: torch.Tensor, ids: torch.Tensor) -> torch.Tenso
         return engine.lengths(ids).double()
     if not (function.module == "torch_scatter" or function.name == "embedding_bag") or s.family == "normalize":
         return formulas.formula(s, engine)(data, ids)
-    # These fill an empty segment in their own way, and give an extreme's gradient to the first of its ties.
-    if s.operation in ("min", "max"):
+    # These fill an empty segment in their own way. torch_scatter gives an extreme's gradient to its first tie.
+    if s.operation in ("min", "max") and function.module == "torch_scatter":
         first = formulas.formula(replace(s, operation=f"arg{s.operation}"), engine)(data.detach(), ids)
         result = data.gather(s.axis, first.clamp(min=0).long())
     else:
