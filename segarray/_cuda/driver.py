@@ -1,11 +1,20 @@
 """A real GPU, through CuPy's bindings of the CUDA driver."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
+
+if find_spec("cupy"):
+    try:
+        os.makedirs(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")), exist_ok=True)
+    except OSError:
+        # CuPy cannot be imported without a cache folder, so it gets one that exists, and leaves it alone.
+        os.environ.update(CUPY_CACHE_DIR=os.path.dirname(__file__), CUPY_CACHE_IN_MEMORY="1")
 
 try:
     import cupy as cupy
