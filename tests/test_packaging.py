@@ -1,17 +1,38 @@
-"""The wheel that users install."""
+"""The source package, the wheel that is built from it, and `python -m segarray`. `.ci/installs` installs them."""
 
+import tarfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from hatchling.builders.sdist import SdistBuilder
+from hatchling.builders.wheel import WheelBuilder
+
+import segarray as sa
+from conformance import targets
+from segarray import __main__ as self_check
 
 
 @pytest.fixture(scope="module")
-def wheel(pytestconfig, tmp_path_factory):
-    builder = pytest.importorskip("hatchling.builders.wheel").WheelBuilder(str(pytestconfig.rootpath))
-    (path,) = builder.build(directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"])
+def source(pytestconfig, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    (path,) = SdistBuilder(str(pytestconfig.rootpath)).build(directory=str(folder), versions=["standard"])
+    with tarfile.open(path) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
+        archive.extractall(folder)
+    return Path(path.removesuffix(".tar.gz"))
+
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    (path,) = WheelBuilder(str(source)).build(directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"])
     with zipfile.ZipFile(path) as archive:
         yield archive
+
+
+def test_the_source_package_holds_no_stray_folder(source):
+    assert {path.name for path in source.iterdir() if path.is_dir()} == {"segarray", "cuda_src"}
 
 
 def test_the_wheel_is_pure_python(wheel):
@@ -34,3 +55,33 @@ def test_the_installed_package_finds_its_kernels(wheel, tmp_path, run_python):
     wheel.extractall(tmp_path)
     done = run_python("from segarray._cuda.compiler import SOURCES; print(SOURCES)", cwd=tmp_path)
     assert Path(done.stdout.strip()).samefile(tmp_path / "segarray" / "cuda_src")
+
+
+def test_the_self_check_passes_on_an_install_that_can_write_nothing(wheel, tmp_path, run_python):
+    wheel.extractall(tmp_path)
+    # A file in a folder's place stops root too, as permissions would not.
+    for module in tmp_path.rglob("__init__.py"):
+        (blocked := module.with_name("__pycache__")).touch()
+    variables = "NUMBA_CACHE_DIR", "SEGARRAY_CACHE_DIR", "CUPY_CACHE_DIR", "XDG_CACHE_HOME", "HOME"
+    files = set(tmp_path.rglob("*"))
+    script = "import runpy, segarray; print(segarray.__file__); runpy.run_module('segarray', run_name='__main__')"
+    origin, *lines = run_python(script, cwd=tmp_path, **dict.fromkeys(variables, blocked)).stdout.splitlines()
+    assert Path(origin).is_relative_to(tmp_path)
+    report = [line.split() for line in lines]
+    assert ["segarray", Path(wheel.filename).name.split("-")[1]] in report
+    assert ["check", "cpu", "passed"] in report
+    assert (["check", "cuda:0", "passed"] in report) == ("cupy" in targets.present())
+    assert set(tmp_path.rglob("*")) == files
+
+
+@pytest.mark.parametrize(
+    ("fault", "shown"),
+    [(lambda x: x, "Mismatched elements"), (RuntimeError("no driver"), "RuntimeError: no driver")],
+    ids=["wrong", "raises"],
+)
+def test_the_self_check_fails_with_its_cause(fault, shown, capsys):
+    with mock.patch.object(sa, "softmax", side_effect=fault):
+        assert self_check.main() == 1
+    printed = capsys.readouterr().out
+    assert "check cpu         FAILED" in printed
+    assert shown in printed
