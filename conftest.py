@@ -129,7 +129,8 @@ def run_python(pytestconfig):
     """Runs a script in a fresh interpreter, which must succeed. Keywords are environment variables."""
 
     def run(script, *arguments, cwd=pytestconfig.rootpath, **variables):
-        command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+        prelude = f"import gc; gc.set_threshold{gc.get_threshold()}\n"
+        command = [sys.executable, "-c", prelude + textwrap.dedent(script), *arguments]
         environment = os.environ | {name: str(value) for name, value in variables.items()}
         done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stderr

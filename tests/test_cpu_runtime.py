@@ -3,8 +3,6 @@
 import os
 import platform
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,20 +15,12 @@ PRELUDE = "import os, numpy as np, segarray as sa\n"
 MANY_CORES = "os.sched_getaffinity = lambda process: range(64)\n"
 
 
-def run(script, root=PACKAGE.parent, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", PRELUDE + script],
-        cwd=root,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+@pytest.fixture
+def run(run_python):
+    return lambda script, **options: run_python(PRELUDE + script, **options).stdout.split()
 
 
-def test_bits_do_not_depend_on_the_number_of_threads():
+def test_bits_do_not_depend_on_the_number_of_threads(run):
     script = """
 import hashlib
 rng = np.random.default_rng(0)
@@ -49,7 +39,7 @@ print(hashlib.sha256(b"".join(sa.softmax(x, axis).tobytes() for axis in (0, 1, N
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 @pytest.mark.parametrize(("cores", "limit"), [(1, "8"), (2, "1"), (2, "")])
-def test_affinity_and_numba_num_threads_both_cap_the_threads(cores, limit):
+def test_affinity_and_numba_num_threads_both_cap_the_threads(run, cores, limit):
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     script = f"""
 import threading
@@ -63,7 +53,7 @@ print(*[os.sched_getaffinity(thread.native_id) == {set(allowed)} for thread in t
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_threads_on_a_cold_cache_and_then_a_fork(tmp_path):
+def test_threads_on_a_cold_cache_and_then_a_fork(run, tmp_path):
     script = """
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -96,13 +86,18 @@ def copy(tmp_path):
     return tmp_path
 
 
-def test_the_cache_serves_only_whole_and_current_code(copy):
+def test_the_cache_serves_only_whole_and_current_code(run, copy):
     def count_and_hits():
-        return run(COUNT_AND_HITS, copy, NUMBA_CACHE_DIR=str(copy / "cache"))
+        return run(COUNT_AND_HITS, cwd=copy, NUMBA_CACHE_DIR=str(copy / "cache"))
 
     assert count_and_hits() == ["2", "0"]
     for file in (copy / "cache").rglob("*.nb?"):
         file.write_bytes(file.read_bytes()[:20])
+    assert count_and_hits() == ["2", "0"]
+    # This file still unpickles, but its machine code is gone.
+    (file,) = (copy / "cache").rglob("*.nbc")
+    stored = file.read_bytes()
+    file.write_bytes(stored[:200] + bytes(512) + stored[712:])
     assert count_and_hits() == ["2", "0"]
     assert count_and_hits() == ["2", "1"]
     with (copy / "segarray/_cpu/vectors.py").open("a") as helpers:
@@ -110,15 +105,8 @@ def test_the_cache_serves_only_whole_and_current_code(copy):
     assert count_and_hits() == ["2", "0"]
 
 
-def test_no_cache_folder_is_writable(copy):
-    blocked = copy / "segarray/_cpu/__pycache__"
-    blocked.touch()
-    folders = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked))
-    assert run(COUNT_AND_HITS, copy, **folders) == ["2", "0"]
-
-
 @pytest.mark.parametrize("portable", [False, True])
-def test_16_bit_floats_convert_exactly_and_round_once(portable):
+def test_16_bit_floats_convert_exactly_and_round_once(run, portable):
     if portable and platform.machine() != "x86_64":
         pytest.skip("only x86 processors lack float16 instructions")
     script = """

@@ -43,6 +43,7 @@ def draw_indices(rng, regime, margin):
     ("dtype", "reduce"),
     [("float32", "sum"), (ml_dtypes.bfloat16, "max"), ("int8", "prod"), ("bool", "sum"), ("complex128", None)],
 )
+@pytest.mark.exhaustive("int8", "bool")
 def test_regimes(regime, dtype, reduce):
     rng, (shape, index_shape, axis, _) = np.random.default_rng(0), REGIMES[regime]
     x, values = (rng.integers(-99, 99, each) * (rng.random(each) < 0.5) for each in (shape, index_shape))
