@@ -53,6 +53,8 @@ def fault(run: Callable[[], Any], expected: Expected, repeatable: bool) -> str |
     earlier = result.clone()
     # The next result is likely to reuse this memory, where right values would hide unwritten ones.
     result.fill_(torch.nan if result.is_floating_point() else 111)
+    # JAX would not wait for that write.
+    synchronize()
     del result
     result = as_tensor(run())
     if result.dtype != expected.dtype:

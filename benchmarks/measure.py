@@ -41,7 +41,10 @@ def _memory(run: Callable[[], Any], expected: Expected) -> dict:
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     result = run()
     peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
-    return {"peak": peak} if isinstance(result, tuple) else {"scratch": peak - result.nbytes}
+    if not isinstance(result, tuple):
+        return {"scratch": peak - result.nbytes}
+    # A captured step took its memory beforehand.
+    return {"peak": peak} if peak else {}
 
 
 def _time_ours(row: Row, inputs: Any, expected: Expected, pace: Pace) -> dict:

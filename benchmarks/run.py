@@ -25,7 +25,7 @@ from .workers import LostError, Worker
 _PACKAGES = "segarray torch jax cupy cupy-cuda12x cupy-cuda13x torch_scatter torch_geometric liger_kernel"
 _PACKAGES += " numpy numba scipy numbagg numpy_groupies"
 #: Seconds that a worker may spend on one call, compiling included.
-_PATIENCE_S = {"cuda": 30, "cpu": 120}
+_PATIENCE_S = {"cuda": 15, "cpu": 120}
 #: JAX never gives memory back, so it gets a fixed share in one piece.
 _ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_CLIENT_MEM_FRACTION": "0.3"}
 

@@ -1,6 +1,7 @@
 """Whole graph layers, forward and backward: written with segarray, and PyG's own with the same weights."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import segarray as sa
 from ..check import flat
 from ..libraries import compiled
 from ..model import Call, Case, Draw, Expected, Row
-from .grouped import Grouped, offsets_of
+from .grouped import Grouped
 
 WIDTH, HEADS = 256, 8
 _RANDOM_GRAPH = Grouped.random(200_000, WIDTH, torch.float32, 10_000, "power")
@@ -85,7 +86,7 @@ def _step(forward: Callable[[], torch.Tensor], leaves: list, cotangent: torch.Te
 
 def _with_segarray(layer: Callable, compiles: bool, features, weights, sources, ids, cotangent) -> tuple:
     x, weights = _leaves(features, weights)
-    graph = sources, sa.Segments.from_ids(sources, len(x)), sa.Segments.from_offsets(offsets_of(ids, len(x)))
+    graph = sources, sa.Segments.from_ids(sources, len(x)), sa.Segments.from_ids(ids, len(x))
     return partial(compiled(layer) if compiles else layer, x, weights, *graph), [x, *weights.values()], cotangent
 
 
@@ -100,6 +101,21 @@ def _with_pyg(name: str, form: str, features, weights, sources, ids, cotangent) 
         edges = to_torch_csr_tensor(edges.flip(0), size=len(x))
     leaves = [x, *map(layer.get_parameter, weights)]
     return partial(compiled(layer) if form == "compiled" else layer, x, edges), leaves, cotangent
+
+
+def _captured(prepare: Callable, *inputs) -> tuple:
+    step, graph, stream = partial(_step, *prepare(*inputs)), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        results = step()
+    return graph, results, step
+
+
+def _replay(graph: torch.cuda.CUDAGraph, results: tuple, step_with_its_inputs: Callable) -> tuple:
+    graph.replay()
+    return results
 
 
 def _expected(name: str, inputs: Grouped) -> Expected:
@@ -124,7 +140,7 @@ def _training_differs(call: Call, inputs: Grouped) -> str | None:
     return None if torch.equal(train(), train()) else "two training runs differ"
 
 
-def case(name: str, graph: Path | None) -> Case:
+def case(name: str, graph: Path | None, on_gpu: bool) -> Case:
     call = partial(Call, function=_step, arguments="features weights sources ids cotangent")
     peers = [
         call("pyg_compiled" if form == "compiled" else "pyg", form, prepare=partial(_with_pyg, name, form))
@@ -132,14 +148,19 @@ def case(name: str, graph: Path | None) -> Case:
     ]
 
     def row(column: str) -> Row:
-        ours = call("torch", "segarray", prepare=partial(_with_segarray, _LAYERS[name][0], column == "compiled"))
+        ours = call("torch", "segarray", prepare=partial(_with_segarray, _LAYERS[name][0], column != "eager"))
         return Row(
             column,
-            ours,
+            replace(ours, function=_replay, prepare=partial(_captured, ours.prepare)) if column == "captured" else ours,
             peers,
             lambda x: x.features.nbytes + x.cotangent.nbytes + x.sources.nbytes,
             partial(_expected, name),
             also_check=partial(_training_differs, ours),
         )
 
-    return Case(name, partial(_inputs, name, graph), [row("eager"), row("compiled")], "layers")
+    return Case(
+        name,
+        partial(_inputs, name, graph),
+        [row(column) for column in ("eager", "compiled", "captured")[: 2 + on_gpu]],
+        "layers",
+    )

@@ -45,7 +45,7 @@ _CPU_SHARE = 1 / 16
 
 
 def _cases(chosen: Selection) -> list[Case]:
-    cases = [layers.case(name, chosen.graph) for name in ("GAT", "SAGE")]
+    cases = [layers.case(name, chosen.graph, chosen.device == "cuda") for name in ("GAT", "SAGE")]
     for name, scenario in _SCENARIOS.items():
         one = case(name, replace(scenario, backward=True).scaled(_CPU_SHARE if chosen.kind == "cpu" else 1), chosen)
         peers = [peer for peer in one.rows[0].peers if peer.library in ("torch", "compile")]
@@ -69,6 +69,6 @@ saved between the passes. The inputs are named as in the tables of random cases.
 A layer has {layers.WIDTH} features in and out; GAT has {layers.HEADS} heads and adds no self loops. Its time covers the
 output and the gradients of the features and of every weight, all checked against float64. The graph's `Segments` and
 PyG's sparse adjacency are made beforehand. Peak memory is what a step adds to the inputs. Two short training runs of
-each of segarray's layers must give the same bits.""",
+each of segarray's layers must give the same bits. The captured form replays the compiled step as a CUDA graph.""",
     brief=True,
 )

@@ -70,8 +70,8 @@ def _for_halves(s: Scenario, form: Form) -> Form:
         if s.family in ("scatter", "index_add"):
             return replace(form, meeting="swap") if s.operation == "sum" else form
         return replace(form, function=_widened(form.function, form.library))
-    # torch adds to pairs of cells, except for the last of an odd number.
-    odd = s.outer * s.slots * s.inner % 2 and s.slots <= _FEW_SEGMENTS
+    # torch adds to pairs of cells, except in a mean and for the last of an odd number.
+    odd = (s.operation == "mean" or s.outer * s.slots * s.inner % 2) and s.slots <= _FEW_SEGMENTS
     return replace(form, meeting="swap") if odd and form.meeting == "atomic" else form
 
 

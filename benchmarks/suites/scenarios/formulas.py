@@ -102,7 +102,7 @@ def _on_tensors(s: Scenario, reducer: Callable, lengths: Callable | None = None)
         lengths or (lambda ids: ids.new_zeros(slots).index_add_(0, ids, ids.new_ones(1).expand_as(ids))),
         lambda values, ids: values.index_select(axis, ids),
         lambda data: torch.arange(data.shape[axis], device=data.device, dtype=torch.int32),
-        torch.Tensor.detach,
+        lambda data: data.detach(),
     )
 
 

@@ -1,7 +1,7 @@
 """segarray's public functions, and how a scenario calls each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
 
@@ -123,8 +123,9 @@ def _torch_scatter() -> list[Function]:
         functions += [one(pattern.format(name), form, "reduce", name, f"arg{name}") for name in _EXTREMES]
     for form in ("coo", "csr"):
         functions.append(one(f"segment_{form}", form, "reduce", "sum", "mean", *_EXTREMES, generic=True))
-        functions.append(one(f"gather_{form}", form, "take", "take"))
-    return functions
+    # `gather_csr` must read its result's size, so it does not compile whole.
+    by_offsets = replace(one("gather_csr", "csr", "take", "take"), doors=("torch",))
+    return [*functions, one("gather_coo", "coo", "take", "take"), by_offsets]
 
 
 def torch_select(function, s):
