@@ -212,6 +212,7 @@ def test_special_values(target, reduction, x, expected):
         (BF16, (3,), 0, True),
         (F64, (6,), 1, False),
         (F32, (150,), 0, False),
+        (F32, (2, 32), 1, False),
     ],
 )
 def test_edges(target, dtype, row, weighted, matched):

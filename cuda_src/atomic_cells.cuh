@@ -1,11 +1,17 @@
 // Reduction states that many threads update at once.
 #pragma once
+#include "fixed_point.cuh"
 #include "reductions.cuh"
 
 template <class A> void atomic_join(Sum<A>* cell, Sum<A> other) {
   if constexpr (is_same<A, i64>) atomicAdd(reinterpret_cast<u64*>(&cell->value), u64(other.value));
   else atomicAdd(&cell->value, other.value);
 }
+inline void add_words(i64* high, i64* low, Fixed other) {
+  if (other.value) atomicAdd(reinterpret_cast<u64*>(high), u64(other.value));
+  if (other.low) atomicAdd(reinterpret_cast<u64*>(low), u64(other.low));
+}
+inline void atomic_join(Fixed* cell, Fixed other) { add_words(&cell->value, &cell->low, other); }
 template <class A> void atomic_join(Mean<A>* cell, Mean<A> other) { atomicAdd(&cell->value, other.value); }
 template <class A> void atomic_join(Min<A>* cell, Min<A> other) { atomicMin(&cell->value, other.value); }
 template <class A> void atomic_join(Max<A>* cell, Max<A> other) { atomicMax(&cell->value, other.value); }

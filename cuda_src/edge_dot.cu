@@ -35,6 +35,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) edge_dot(const Arguments a
     sources[i] = source, targets[i] = target;
   }
 
+  // Edges often come sorted by target.
+  const auto repeats = [&](int i) { return i && found[i] && found[i - 1] && targets[i] == targets[i - 1]; };
+
   ACCUMULATOR sums[EDGES][SUMS] = {};
 #pragma unroll 1
   for (i64 column = run * a.run + member * VECTOR; column < (run + 1) * a.run; column += LANES * VECTOR) {
@@ -45,11 +48,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) edge_dot(const Arguments a
     for (int i = 0; i < EDGES; ++i) {
       if (!found[i]) continue;
       left[i] = left->load(a.left + sources[i] * a.width + column);
-      right[i] = right->load(a.right + targets[i] * a.width + column);
+      if (!repeats(i)) right[i] = right->load(a.right + targets[i] * a.width + column);
       matches[i] = a.match.at<VECTOR>(sources[i], targets[i], first + i, column, a.width);
     }
 #pragma unroll
     for (int i = 0; i < EDGES; ++i) {
+      if (repeats(i)) right[i] = right[greater(i - 1, 0)];
 #pragma unroll
       for (int v = 0; v < VECTOR; ++v)
         if (!MATCHES || matches[i] >> v & 1)
@@ -57,13 +61,26 @@ extern "C" __global__ void __launch_bounds__(THREADS) edge_dot(const Arguments a
     }
   }
 
+  // At each step a lane hands half of its edges to its partner, until it has one.
+  int held = EDGES, own = 0;
 #pragma unroll
-  for (int i = 0; i < EDGES; ++i) {
+  for (int flip = 1; flip < LANES; flip *= 2) {
+    const bool is_upper = held > 1 && member & flip;
+    const int half = held / 2;
+    held = greater(half, 1), own += is_upper * half;
+#pragma unroll
+    for (int i = 0; i < greater(EDGES / 2, 1); ++i) {
+      if (i >= held) break;
+      const ACCUMULATOR lower = *sums[i], upper = *sums[i + half];
+      *sums[i] = (is_upper ? upper : lower) + from_opposite_lane(is_upper ? lower : upper, flip);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < greater(EDGES / LANES, 1); ++i) {
     Result results[SUMS];
 #pragma unroll
-    for (int flip = 1; flip < LANES; flip *= 2) sums[i][0] += from_opposite_lane(sums[i][0], flip);
-#pragma unroll
     for (int v = 0; v < SUMS; ++v) results[v] = convert<Result>(sums[i][v]);
-    if (member == 0 && first + i < a.edges) store(a.result + ((first + i) * a.runs + run) * SUMS, results);
+    const i64 edge = first + own + i;
+    if (member < EDGES && edge < a.edges) store(a.result + (edge * a.runs + run) * SUMS, results);
   }
 }

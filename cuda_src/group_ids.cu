@@ -20,8 +20,9 @@ struct Arguments {
   i64 rows, segments, passes, digit_bits;
   // Ids that differ only in this many low bits share a segment.
   i64 coarseness;
-  // Added to a negative id.
   i64 wrap;
+  // An earlier launch has set the state, perhaps to NOT_NEEDED.
+  i64 follows;
   Fault bad_id;
 };
 
@@ -39,11 +40,11 @@ void read_items(u32 (&items)[N], const T* from, u32 first, u32 stop, Convert to_
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Arguments a) {
+  if (a.follows && a.offsets[a.segments + 1] == NOT_NEEDED) return;
   const u32 rows = a.rows, segments = a.segments;
   // Dropped rows get the key after the last segment's.
   const auto key_of = [&](Id given) {
-    using Wide = Either<sizeof(Id) == 8, u64, u32>;
-    const Wide id = Wide(COARSE ? given >> a.coarseness : given) + (given < Id(0) ? Wide(a.wrap) : 0);
+    const auto id = unwrapped(Id(COARSE ? given >> a.coarseness : given), a.wrap);
     if (STRICT && !in_range(id, segments)) a.bad_id.report(given);
     return in_range(id, segments) ? u32(id) : segments;
   };

@@ -3,6 +3,9 @@
 // Updates of one address queue up, so ids that come often are joined on chip first: neighbouring rows
 // within the warp, then in a table in shared memory. The table holds every key if they fit, and else
 // those that a sample of the ids hashes to its slots first.
+//
+// With a `state`, this is a first try for a call that must repeat its bits. It leaves to the later launches both ids
+// that look sorted and, with EXACT, values that do not fit its window.
 #include "atomic_cells.cuh"
 #include "collectives.cuh"
 #include "grouping.cuh"
@@ -10,8 +13,10 @@
 using Id = ID;
 using Value = VALUE;
 using Result = RESULT;
-using Cell = REDUCTION<CELL>;
-using Code = Coding<Cell, ACCUMULATOR>;
+using Stored = REDUCTION<CELL>;
+using Cell = Either<EXACT, Fixed, Stored>;
+using Held = decltype(Cell::value);
+using Code = Coding<Stored, ACCUMULATOR>;
 
 // A team of LANES lanes takes a slice of a row. Each slice of each segment has a key, and PITCH cells.
 // With COUNTED, rows end in a column of ones, which tells the count, or that the segment is empty.
@@ -25,13 +30,49 @@ struct Arguments {
   const Id* ids;
   // With MASKED, whether each row is kept.
   const u8* mask;
-  Cell* cells;
+  // With EXACT, the low words come after all the high ones, so that they stay out of the cache.
+  Stored* cells;
   Result* result;
-  i64 outer, rows, width, segments, row_slices;
+  u32* state;
+  u32* votes;
+  i64 outer, rows, width, segments, row_slices, wrap, bits;
   // The table is [slots][copies][LANES]. With a `hash_shift`, each slot's key follows it.
   i64 slots, copies, hash_shift;
   Fill fill;
+
+  i64 size() const { return outer * row_slices * segments * PITCH; }
+  auto id_at(u32 row) const { return unwrapped(load(ids + row), wrap); }
+
+  template <class C> void join(i64 at, C cell) const {
+    if constexpr (is_same<C, Fixed>)
+      add_words(reinterpret_cast<i64*>(cells + at), reinterpret_cast<i64*>(cells + size() + at), cell);
+    else atomic_join(cells + at, cell);
+  }
 };
+
+// A different number for each thread, and the same in each block.
+inline u32 draw_below(u32 count, u32 turn = 0) { return __umulhi((turn * THREADS + threadIdx.x) * 2654435761u, count); }
+
+inline bool looks_sorted(const Arguments& a) {
+  bool falls = false;
+#pragma unroll
+  for (int turn = 0; turn < 4; ++turn) {
+    const u32 row = draw_below(a.rows - 1, turn);
+    const auto id = a.id_at(row), next = a.id_at(row + 1);
+    falls |= next < id && in_range(id, a.segments);
+  }
+  return !block_or(falls);
+}
+
+inline Window sample_values(const Arguments& a) {
+  const i64 at = draw_below(a.outer, 1) * a.outer_stride + draw_below(a.rows) * a.row_stride;
+  return Window::around(convert<f64>(load(a.data + at + threadIdx.x % a.width * a.column_stride)), a.bits);
+}
+
+template <class C> bool is_identity(C cell) {
+  if constexpr (is_same<C, Fixed>) return !(cell.value | cell.low);
+  else return cell.value == C::identity().value;
+}
 
 struct Table {
   Cell* cells;
@@ -53,7 +94,7 @@ struct Table {
     for (u32 i = threadIdx.x; i < slots * copies * LANES; i += THREADS) cells[i] = Cell::identity();
     if (!hash_shift || !a.rows) return;
     const u32 draw = u32(thread_in_grid()) * 2654435761u;
-    const Id id = load(a.ids + __umulhi(draw, a.rows));
+    const auto id = a.id_at(__umulhi(draw, a.rows));
     for (u32 slot = threadIdx.x; slot < slots; slot += THREADS) keys[slot] = NO_KEY;
     __syncthreads();
     const u32 key = threadIdx.x % u32(a.outer * a.row_slices) * u32(a.segments) + u32(id);
@@ -66,8 +107,7 @@ struct Table {
       Cell total = Cell::identity();
 #pragma unroll 4
       for (u32 copy = 0; copy < copies; ++copy) total = total + *at(slot, copy + slot, lane);
-      if (total.value != Cell::identity().value)
-        atomic_join(a.cells + i64(hash_shift ? keys[slot] : slot) * PITCH + lane, total);
+      if (!is_identity(total)) a.join(i64(hash_shift ? keys[slot] : slot) * PITCH + lane, total);
     }
   }
 };
@@ -82,7 +122,21 @@ inline void join_neighbours(u32& key, Cell& cell) {
   if (u64(follows) >> (lane + LANES) & 1) key = NO_KEY;
 }
 
-inline void accumulate(const Arguments& a, const Table& table) {
+template <class C> C encode(Value value, bool is_count, Window window, bool& misfits) {
+  if constexpr (is_same<C, Fixed>) {
+    const f64 wide = convert<f64>(value);
+    if (is_count || wide == 0) return {is_count, 0};
+    if (u32(window.depth(wide)) < window.size()) return window.split(wide);
+    misfits = true;
+    return {};
+  } else {
+    return Code::encode(convert<ACCUMULATOR>(value));
+  }
+}
+
+// Returns whether any value did not fit the window.
+inline bool accumulate(const Arguments& a, const Table& table, Window window) {
+  bool misfits = false;
   const u32 team = lane_index() / LANES, lane = lane_index() % LANES, rows = a.rows;
   const u32 row_groups = (a.rows + TEAMS * BATCH - 1) / (TEAMS * BATCH), row_slices = a.row_slices;
   const u32 items = row_groups * a.outer * a.row_slices;
@@ -105,37 +159,38 @@ inline void accumulate(const Arguments& a, const Table& table) {
 
     u32 keys[BATCH];
     Cell cells[BATCH];
+    const auto cell_of = [&](int i) { return i64(keys[i]) * PITCH + lane; };
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
-      const bool kept = active && row + i * TEAMS < rows && marks[i] && in_range(ids[i], a.segments);
-      keys[i] = kept ? slice * u32(a.segments) + u32(ids[i]) : NO_KEY;
-      cells[i] = Code::encode(convert<ACCUMULATOR>(values[i]));
+      const auto id = unwrapped(ids[i], EXACT ? a.wrap : 0);
+      const bool kept = active && row + i * TEAMS < rows && marks[i] && in_range(id, a.segments);
+      keys[i] = kept ? slice * u32(a.segments) + u32(id) : NO_KEY;
+      cells[i] = encode<Cell>(values[i], !reads || !kept, window, misfits);
       // With a copy for each team, no two lanes meet.
       if (TEAMS > 1 && (table.hash_shift || table.copies < TEAMS)) join_neighbours(keys[i], cells[i]);
       if (keys[i] != NO_KEY && table.holds(keys[i])) {
         atomic_join(table.at(table.slot_of(keys[i]), warp_index() * TEAMS + team, lane), cells[i]);
         keys[i] = NO_KEY;
       }
+      if (!Cell::selects && keys[i] != NO_KEY) a.join(cell_of(i), cells[i]);
     }
-    if (!table.hash_shift) continue;
 
-    const auto cell_of = [&](int i) { return a.cells + i64(keys[i]) * PITCH + lane; };
     if constexpr (Cell::selects) {
+      if (!table.hash_shift) continue;
       // Few rows beat the best so far, and a load costs less than an atomic.
       Cell best[BATCH];
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i) best[i] = keys[i] == NO_KEY ? cells[i] : Cell{__ldcg(&cell_of(i)->value)};
+      for (int i = 0; i < BATCH; ++i)
+        best[i] = keys[i] == NO_KEY ? cells[i] : Cell{Held(__ldcg(&a.cells[cell_of(i)].value))};
 #pragma unroll
       for (int i = 0; i < BATCH; ++i)
-        if ((best[i] + cells[i]).value == best[i].value) keys[i] = NO_KEY;
+        if ((best[i] + cells[i]).value != best[i].value) a.join(cell_of(i), cells[i]);
     }
-#pragma unroll
-    for (int i = 0; i < BATCH; ++i)
-      if (keys[i] != NO_KEY) atomic_join(cell_of(i), cells[i]);
   }
+  return misfits;
 }
 
-inline void write_results(const Arguments& a) {
+inline void write_results(const Arguments& a, Window window) {
   const u32 segments = a.segments, row_slices = a.row_slices;
   const i64 size = a.outer * a.row_slices * a.segments * LANES;
 #pragma unroll 2
@@ -143,25 +198,37 @@ inline void write_results(const Arguments& a) {
     const u32 key = i / LANES, slice = key / segments, segment = key % segments;
     const u32 batch = slice / row_slices, column = slice % row_slices * LANES + i % LANES;
     if (column >= a.width) continue;
-    const Cell cell = a.cells[i64(key) * PITCH + i % LANES];
-    const i64 last_key = i64((batch + 1) * row_slices - 1) * segments + segment;
-    const Cell count = COUNTED ? a.cells[last_key * PITCH + a.width % LANES] : cell;
-    a.result[(batch * a.segments + segment) * a.width + column] =
-        count.value == Cell::identity().value
-            ? a.fill.at<Result>(column)
-            : convert<Result>(Code::decode(cell.finish({COUNTED ? u32(count.value) : 1})));
+    const i64 at = i64(key) * PITCH + i % LANES, last_key = i64((batch + 1) * row_slices - 1) * segments + segment;
+    const Stored cell = a.cells[at], count = COUNTED ? a.cells[last_key * PITCH + a.width % LANES] : cell;
+    const Ending ending{COUNTED ? u32(count.value) : 1};
+    Result result;
+    if constexpr (EXACT) {
+      const f64 sum = window.join({i64(cell.value), i64(a.cells[a.size() + at].value)});
+      result = convert<Result>(REDUCTION<f64>{sum}.finish(ending));
+    } else {
+      result = convert<Result>(Code::decode(cell.finish(ending)));
+    }
+    const bool is_empty = (COUNTED || !EXACT) && count.value == Stored::identity().value;
+    a.result[(batch * a.segments + segment) * a.width + column] = is_empty ? a.fill.at<Result>(column) : result;
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) reduce_atomic(const Arguments a) {
+  const bool leaves = a.state && looks_sorted(a);
+  if (a.state && thread_in_grid() == 0) *a.state = IN_PLACE;
+  if (leaves) return;
   const Table table(a);
-  const i64 size = a.outer * a.row_slices * a.segments * PITCH;
-  for (i64 i = thread_in_grid(); i < size; i += threads_in_grid()) a.cells[i] = Cell::identity();
+  const Window window = EXACT ? sample_values(a) : Window{};
+  // Backwards, so that the high words are the ones left in the cache.
+  for (i64 i = (1 + EXACT) * a.size() - 1 - thread_in_grid(); i >= 0; i -= threads_in_grid())
+    a.cells[i] = Stored::identity();
   table.start(a);
   sync_grid();
-  accumulate(a, table);
+  const bool misfits = accumulate(a, table, window);
   __syncthreads();
   table.flush(a);
-  sync_grid();
-  write_results(a);
+  if (!EXACT) sync_grid();
+  else if (grid_or(misfits, a.votes)) return;
+  if (a.state && thread_in_grid() == 0) *a.state = NOT_NEEDED;
+  write_results(a, window);
 }

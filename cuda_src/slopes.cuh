@@ -74,7 +74,7 @@ template <class A, bool ROOT> struct Slope<Moments<A, ROOT>> {
 
   static Slope of(Moments<A, ROOT> moments, A cotangent, f64 correction) {
     const A freedom = moments.count > correction ? moments.count - A(correction) : nan_or_zero<A>();
-    const A divisor = ROOT ? square_root(moments.squares) * square_root(freedom) : freedom / 2;
+    const A divisor = ROOT ? square_root(moments.squares / freedom) * freedom : freedom / 2;
     return {moments.shift, moments.mean, divisor == 0 ? 0 : cotangent / divisor};
   }
 

@@ -70,7 +70,7 @@ struct Cover {
       : begin(load(a.offsets)), end(load(a.offsets + a.segments)), state(load(a.offsets + a.segments + 1)) {}
 
   const u32* order(const Arguments& a) const { return state == PERMUTED ? a.order : nullptr; }
-  bool fits(const Arguments& a) const { return state != INVALID && (a.partial ? end <= a.rows : end == a.rows); }
+  bool fits(const Arguments& a) const { return state < INVALID && (a.partial ? end <= a.rows : end == a.rows); }
 };
 
 struct Place {
@@ -141,6 +141,7 @@ void store_results(const Arguments& a, const Cover& cover, Result* to, const S (
 
 // Offsets that do not fit the data leave no cell with a right value.
 inline void refuse(const Arguments& a, const Cover& cover, i64 result_rows) {
+  if (cover.state == NOT_NEEDED) return;
   if (thread_in_grid() == 0) (cover.state == INVALID ? a.bad_grouping : a.bad_cover).report(cover.end);
 #pragma unroll 1
   for (i64 cell = thread_in_grid(); cell < a.outer * result_rows * a.width; cell += threads_in_grid())

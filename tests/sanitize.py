@@ -13,7 +13,7 @@ import numpy as np
 import segarray as sa
 from conformance.checks import run_operation as run
 from segarray import _operations as operations
-from segarray._cuda import compiler, driver, softmax
+from segarray._cuda import atomics, compiler, driver, softmax
 
 rng = np.random.default_rng(0)
 
@@ -51,6 +51,9 @@ def segment_calls():
         sa.segment_broadcast(values(segments), grouping)
     sa.segment_sum(values(rows), sa.Segments.from_lengths(grouping.lengths, partial=True))
     sa.gather_reduce(values(99, 3), integers(99, 500, 7))
+    with mock.patch.object(atomics, "_LEAST_TRIED_ROWS", rows):
+        for count in 7, segments:
+            sa.segment_mean(values(rows, 2), cupy.asarray(shuffled), count)
 
 
 def dense_calls():

@@ -35,6 +35,7 @@ CALLS = {
     "variance": lambda array: sa.segment_var(array(ROWS, "float64"), segments(array)),
     "masked argmax": lambda array: sa.segment_argmax(array((ROWS, 64)), segments(array), where=array(ROWS, "bool")),
     "atomic mean": lambda array: sa.unsorted_segment_mean(array((ROWS, 3)), ids(array), SEGMENTS),
+    "exact sum": lambda array: sa.segment_sum(array((10 * ROWS, 3)), array(10 * ROWS, "int32"), SEGMENTS),
     "lengths": lambda array: segments(array).lengths,
     "segment softmax": lambda array: sa.segment_softmax(array((ROWS, 8)), segments(array)),
     "broadcast": lambda array: sa.segment_broadcast(array(SEGMENTS), sa.Segments.from_ids(ids(array), SEGMENTS)),

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from .._reductions import MAX, MEAN, MIN, SUM
-from .._types import FLOATS, INT32, INT64, DType
-from .program import Operand, Program, bits_of, divide_up, floor_power_of_two
+from .._types import FLOAT32, FLOATS, INT32, INT64, DType
+from .program import Operand, Pointer, Program, bits_of, divide_up, floor_power_of_two
 from .rows import Rows
 
 _THREADS = 512
@@ -12,6 +12,8 @@ _BATCH = 8
 _SECTOR_BYTES = 32
 #: Below this many elements, one launch beats the sort's three whatever the width.
 _SMALL_ELEMENTS = 1 << 21
+#: From here on, what atomics save on shuffled ids far outweighs the launch that they waste on sorted ones.
+_LEAST_TRIED_ROWS = 1 << 19
 #: The widest cells of a row that beat the sort, while all cells stay in the L2 cache.
 _MOST_CACHED_ROW_BYTES = 128
 
@@ -29,9 +31,12 @@ class Cells(NamedTuple):
     pitch: int
     row_slices: int
     keys: int
+    #: Sums of floats are in fixed point, with a second word for each cell.
+    exact: bool
 
     @property
     def size(self) -> int:
+        """Of the first words."""
         return self.keys * self.pitch * self.dtype.itemsize
 
 
@@ -42,10 +47,16 @@ class Table(NamedTuple):
     size: int
 
 
-def cells_of(rows: Rows) -> Cells:
+def fixed_point_bits(count: int) -> int:
+    """How many bits of each of so many values a word can sum."""
+    return min(62 - count.bit_length(), 50)
+
+
+def cells_of(rows: Rows, repeatable: bool) -> Cells:
     reduction, dtype = rows.reduction, rows.reduction.total(rows.accumulator)
     if reduction.selects and dtype in FLOATS:
         dtype = INT32 if dtype.itemsize == 4 else INT64
+    exact = repeatable and dtype in FLOATS
     # Without a count, a cell that still holds the identity is taken for empty.
     default_fill = bits_of(rows.result.type(reduction.empty(rows.result)))
     counted = (
@@ -59,16 +70,23 @@ def cells_of(rows: Rows) -> Cells:
     sector = _SECTOR_BYTES // dtype.itemsize
     pitch = divide_up(lanes, sector) * sector if lanes > sector else floor_power_of_two(2 * lanes - 1)
     row_slices = divide_up(columns, lanes)
-    return Cells(dtype, counted, lanes, pitch, row_slices, rows.outer * row_slices * rows.segments)
+    return Cells(
+        INT64 if exact else dtype, counted, lanes, pitch, row_slices, rows.outer * row_slices * rows.segments, exact
+    )
 
 
-def suit(rows: Rows, cache_bytes: int) -> bool:
+def suit(rows: Rows, cache_bytes: int, repeatable: bool) -> bool:
     masks_cells = rows.mask and (rows.mask.row_stride > 1 or (rows.mask.outer_stride and rows.outer > 1))
-    if rows.reduction not in (SUM, MEAN, MIN, MAX) or masks_cells:
+    if rows.reduction not in (SUM, MEAN, MIN, MAX) or masks_cells or rows.gathering or rows.form:
         return False
-    cells = cells_of(rows)
+    cells = cells_of(rows, repeatable)
+    if repeatable and (rows.rows < _LEAST_TRIED_ROWS or (cells.exact and rows.accumulator != FLOAT32)):
+        return False
     scratch_limit = 24 * rows.rows + 8 * rows.outer * rows.segments * rows.width + (2 << 20)
-    if cells.size > scratch_limit or max(cells.keys, _items(rows, cells)) >= 1 << 31:
+    if (
+        cells.size * (1 + cells.exact) + 4 * rows.segments * repeatable > scratch_limit
+        or max(cells.keys, _items(rows, cells)) >= 1 << 31
+    ):
         return False
     row_bytes = cells.row_slices * cells.pitch * cells.dtype.itemsize
     return (
@@ -81,7 +99,7 @@ def suit(rows: Rows, cache_bytes: int) -> bool:
 
 
 def table_of(cells: Cells, shared_bytes: int) -> Table:
-    slot_bytes = cells.lanes * cells.dtype.itemsize
+    slot_bytes = cells.lanes * cells.dtype.itemsize * (1 + cells.exact)
     teams = 32 // cells.lanes
     if copies := min(_DIRECT_TABLE_BYTES, shared_bytes) // (cells.keys * slot_bytes):
         copies = floor_power_of_two(min(copies, _MOST_COPIES, teams * _THREADS // 32))
@@ -96,9 +114,10 @@ def _items(rows: Rows, cells: Cells) -> int:
     return rows.outer * cells.row_slices * divide_up(rows.rows, 32 // cells.lanes * _BATCH)
 
 
-def reduce(program: Program, rows: Rows, ids: Operand) -> None:
+def reduce(program: Program, rows: Rows, ids: Operand, state: Pointer | None = None) -> None:
+    """With the `state` of a grouping, this repeats its bits or leaves the work to that grouping."""
     ids = program.dense(ids)
-    cells = cells_of(rows)
+    cells = cells_of(rows, state is not None)
     table = table_of(cells, program.device.shared_bytes)
     kernel = program.kernel(
         "reduce_atomic",
@@ -113,15 +132,23 @@ def reduce(program: Program, rows: Rows, ids: Operand) -> None:
         LANES=cells.lanes,
         PITCH=cells.pitch,
         COUNTED=cells.counted,
+        EXACT=cells.exact,
         MASKED=bool(rows.mask),
     )
     threads = max(32 * _items(rows, cells), cells.keys * cells.lanes // 4, 1)
+    blocks = min(divide_up(threads, _THREADS), kernel.resident_blocks)
     program.launch(
         kernel,
-        min(divide_up(threads, _THREADS), kernel.resident_blocks),
+        blocks,
         *(rows.data, *rows.strides, ids.pointer, rows.mask and rows.mask.operand.pointer),
-        *(program.scratch(cells.size), rows.target),
+        *(
+            program.scratch(cells.size * (1 + cells.exact)),
+            rows.target,
+            state,
+            program.scratch(4 * blocks * cells.exact),
+        ),
         *(rows.outer, rows.rows, rows.width, rows.segments, cells.row_slices),
+        *(rows.segments * rows.wraps, fixed_point_bits(rows.rows)),
         *(table.slots, table.copies, table.hash_shift, *rows.fill),
         cooperative=True,
     )

@@ -9,8 +9,8 @@ from .reduce import gathered_rows, reduce_by_ids
 from .rows import Match, modifier
 
 _THREADS = 256
-#: In flight in each thread.
-_EDGES = 4
+#: In flight in each thread, unless it needs many registers for each.
+_EDGES = 8
 
 
 def _match(program: Program, inner: int, repeat: int, *inputs: Operand | None) -> Match:
@@ -46,6 +46,7 @@ def plan_dot(program: Program, primitive: EdgeDot, *inputs: Operand) -> None:
     lengths = [vector_length(each.dtype.itemsize, each.misalignment) for each in layouts]
     vector = math.gcd(VECTOR_BYTES, columns if apart else run, *lengths, *match.vector_limits())
     lanes, runs = (1, columns // vector) if apart else (min(ceil_power_of_two(run // vector), 32), columns)
+    edges = _EDGES // 2 if apart or match.table else _EDGES
     kernel = program.kernel(
         "edge_dot",
         _THREADS,
@@ -59,12 +60,12 @@ def plan_dot(program: Program, primitive: EdgeDot, *inputs: Operand) -> None:
         VECTOR=vector,
         APART=apart,
         LANES=lanes,
-        EDGES=_EDGES,
+        EDGES=edges,
         **match.defines(),
     )
     program.launch(
         kernel,
-        divide_up(divide_up(primitive.edges, _EDGES) * runs * lanes, _THREADS),
+        divide_up(divide_up(primitive.edges, edges) * runs * lanes, _THREADS),
         *(left.pointer, right.pointer, sources.pointer, targets.pointer, *match.fields(), result.pointer),
         *(primitive.edges, primitive.inner, vector if apart else run, runs),
         *(left.layout.shape[0], right.layout.shape[0]),

@@ -19,6 +19,10 @@ def _blocks(kernel: Kernel, items: int) -> int:
     return min(divide_up(items + 1, _LEAST_BLOCK_ITEMS), kernel.resident_blocks, kernel.threads)
 
 
+def state_of(offsets: Pointer, num_segments: int) -> Pointer:
+    return Pointer(offsets.slot, offsets.offset + 4 * (num_segments + 1))
+
+
 def sort_passes(num_segments: int) -> tuple[int, int]:
     """The passes, and the bits in each, that sort keys up to `num_segments`: the key of dropped rows."""
     bits = max(num_segments.bit_length(), 1)
@@ -36,6 +40,7 @@ def group_ids(
     data: Pointer | None = None,
     coarseness: int = 0,
     wraps: bool = False,
+    follows: bool = False,
 ) -> None:
     """With `data`, whose rows are four bytes each, `order` gets the sorted rows and not their numbers."""
     ids = program.dense(ids)
@@ -50,7 +55,7 @@ def group_ids(
         *(ids.pointer, data, offsets, order, spare_order, program.scratch(4 * rows), spare_keys),
         program.scratch(4 * (blocks + 1) << digit_bits),
         program.scratch(4 * blocks),
-        *(rows, num_segments, passes, digit_bits, coarseness, num_segments * wraps),
+        *(rows, num_segments, passes, digit_bits, coarseness, num_segments * wraps, follows),
         *program.fault(IndexError, BAD_ID, num_segments, dtype == UINT64),
         cooperative=True,
     )

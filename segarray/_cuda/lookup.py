@@ -8,7 +8,7 @@ import numpy as np
 from .._primitives import BAD_INDEX, Gather, Lookup, SegmentBroadcast, Take
 from .._types import COMPLEX_PARTS, FLOATS, INT32, SIZE_LIMIT, UINT8, UINT64, Shape
 from . import strided
-from .grouping import group_ids, label_rows
+from .grouping import group_ids, label_rows, state_of
 from .layout import VECTOR_BYTES, Layout, vector_length
 from .program import Operand, Pointer, Program, divide_up, repeated_bits
 from .strided import Axis
@@ -93,7 +93,7 @@ def _reorder(program: Program, indices: Operand, axes: list[Axis], bound: int, s
     buckets = divide_up(bound, 1 << coarseness)
     offsets, order = program.scratch(4 * (buckets + 2)), program.scratch(4 * count)
     group_ids(program, indices, buckets, offsets, order, coarseness=coarseness)
-    return [Pointer(offsets.slot, offsets.offset + 4 * (buckets + 1)), order]
+    return [state_of(offsets, buckets), order]
 
 
 def launch(program: Program, search: Search, result: Operand) -> None:

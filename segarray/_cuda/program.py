@@ -1,7 +1,8 @@
 """A primitive planned for fixed layouts: its scratch size and its launches, ready to replay."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ class Program:
         self.inputs = [layout and Operand(Pointer(slot), layout) for slot, layout in enumerate(layouts)]
         inputs = len(layouts)
         self.results = [Operand(Pointer(inputs + i), Layout.dense(*spec)) for i, spec in enumerate(primitive.results)]
-        self.scratch_bytes = 0
+        self.scratch_bytes = self._scratch_used = 0
         #: Inputs, by slot, that their owner must first copy to a dense array of this shape and dtype.
         self.copies: dict[int, Spec] = {}
         self._scratch_slot = inputs + len(self.results)
@@ -97,9 +98,17 @@ class Program:
 
     def scratch(self, size: int) -> Pointer:
         """`size` bytes that hold anything when the call starts."""
-        start = self.scratch_bytes
-        self.scratch_bytes += divide_up(size, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        start = self._scratch_used
+        self._scratch_used += -(-size // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        self.scratch_bytes = max(self.scratch_bytes, self._scratch_used)
         return Pointer(self._scratch_slot, start)
+
+    @contextmanager
+    def borrowing(self) -> Iterator[None]:
+        """Later launches may reuse the scratch that is taken within."""
+        used = self._scratch_used
+        yield
+        self._scratch_used = used
 
     def temporary(self, shape: Shape, dtype: DType) -> Operand:
         layout = Layout.dense(shape, dtype)

@@ -19,14 +19,28 @@ from .rows import Gathering, Modifier, Rows, fill_bits, modifier, read_rows
 def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) -> None:
     if rows.is_empty:
         return
-    if not repeatable and atomics.suit(rows, program.device.cache_bytes):
+    suits_atomics = atomics.suit(rows, program.device.cache_bytes, repeatable)
+    if suits_atomics and not repeatable:
         atomics.reduce(program, rows, ids)
         return
-    offsets, order = program.scratch(4 * (rows.segments + 2)), program.scratch(4 * rows.rows)
+    offsets = program.scratch(4 * (rows.segments + 2))
+    if suits_atomics:
+        with program.borrowing():
+            atomics.reduce(program, rows, ids, grouping.state_of(offsets, rows.segments))
+    order = program.scratch(4 * rows.rows)
     # A row no larger than its number goes through the sort itself, which saves gathering it afterwards.
     is_word = rows.row_bytes == 4 and rows.strides[1:] == (rows.width, 1) and rows.misalignment % 4 == 0
     moves = is_word and rows.outer == 1 and rows.is_plain and not rows.form
-    grouping.group_ids(program, ids, rows.segments, offsets, order, data=rows.data if moves else None, wraps=rows.wraps)
+    grouping.group_ids(
+        program,
+        ids,
+        rows.segments,
+        offsets,
+        order,
+        data=rows.data if moves else None,
+        wraps=rows.wraps,
+        follows=suits_atomics,
+    )
     tiles.reduce(program, rows, tiles.Grouping(offsets, order, order if moves else None, True))
 
 

@@ -9,6 +9,7 @@ from .._primitives import BAD_INDEX, Scatter
 from .._reductions import MAX, SUM, Reduction
 from .._types import FLOATS, INT32, SIZE_LIMIT, UINT64, DType, Shape
 from . import lookup, strided
+from .atomics import fixed_point_bits
 from .layout import VECTOR_BYTES, Layout, dense_strides
 from .program import Operand, Pointer, Program, divide_up, repeated_bits
 from .reduce import reduce_by_ids
@@ -75,7 +76,7 @@ def _sum_in_fixed_point(program: Program, primitive: Scatter, x: Operand, values
         blocks,
         *(indices.pointer, values.pointer, x.pointer, program.results[0].pointer),
         *((None, None) if line else (program.scratch(24 * cells), program.scratch(4 * blocks))),
-        *(rows, cells, unit_rows, unit_cells, bound, stride, min(62 - shape[axis].bit_length(), 50)),
+        *(rows, cells, unit_rows, unit_cells, bound, stride, fixed_point_bits(shape[axis])),
         *program.fault(IndexError, BAD_INDEX, bound, dtype == UINT64),
         *strided.fields(axes, offset),
         cooperative=not line,

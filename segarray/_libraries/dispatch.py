@@ -56,7 +56,8 @@ def apply(
 
 def shortcut(operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any]) -> Runner | None:
     """What `apply` would run at once."""
-    return shortcuts.get((operation, options, library_of(arrays[0]).signatures(arrays, None)))
+    signatures = library_of(arrays[0]).signatures(arrays, None)
+    return shortcuts.get((operation, options, signatures)) if signatures else None
 
 
 def _check_and_run(

@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from .. import _operations as operations
 from .. import _transforms as transforms
+from .._faults import raise_pending
 from .._operations import Operation, parameters
 from .._transforms import Call
 from .._types import Defaults, DType, Spec
@@ -29,6 +30,10 @@ class _Ops(transforms.Ops):
 
     def apply(self, operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
         return dispatch.apply(operation, options, arrays)
+
+    def unwrapped(self, indices: Any, bound: int) -> Any:
+        # One pass and not three. An index out of range has been an error already.
+        return self.signed(indices) % bound if bound else indices
 
     def defaults(self) -> Defaults:
         return LIBRARY.defaults(None)
@@ -215,6 +220,10 @@ def _fake(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequ
 
 
 def _autograd(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
+    # Plain tensors, as a compiled graph has, need no second trip through torch's dispatcher.
+    if run := dispatch.shortcut(operation, options, arrays):
+        raise_pending()
+        return run(arrays, None)
     if any(isinstance(x, torch.Tensor) and LIBRARY.needs_gradients(x) for x in arrays):
         results: Sequence[Any] = _Recorded.apply(_Use(operation, options), *arrays)
         return results

@@ -17,7 +17,7 @@ def group_runs(defaults: Defaults, runs: Spec, from_lengths: bool, partial: bool
     check_integers(runs, name)
     if len(runs.shape) != 1:
         raise ValueError(f"{name} must have rank 1, not shape {runs.shape}")
-    count = within_limit(runs.shape[0] - (not from_lengths), "segments")
+    count = within_limit(runs.shape[0] - (0 if from_lengths else 1), "segments")
     if count < 0:
         raise ValueError("offsets need num_segments + 1 entries, but there are none")
     return GroupRuns(f"Segments.from_{name}", (Spec((count + 2,), INT32),), count, from_lengths, partial)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._operations import Operation, parameters
 from .._types import COMPLEX_PARTS, INT32, INT64, Defaults, DType, Shape, Spec, at_least_float32
@@ -15,14 +15,15 @@ class Call:
     `derivatives.reads`, may be None. A Python number has no spec.
     """
 
-    def __init__(self, operation: Operation, named: dict[str, Any], specs: dict[str, Spec]) -> None:
-        self.operation, self.named, self.specs = operation, named, specs
+    __slots__ = "__dict__", "named", "operation", "specs"
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self.named[name]
-        except KeyError:
-            raise AttributeError(name) from None
+    def __init__(self, operation: Operation, named: dict[str, Any], specs: dict[str, Spec]) -> None:
+        self.operation, self.specs = operation, specs
+        self.__dict__ = self.named = named
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class Ops(ABC):
@@ -50,7 +51,7 @@ class Ops(ABC):
     def run(self, operation: Operation, like: Call | None = None, /, **named: Any) -> Any:
         """The first result. Arguments that are not named are those of the same name in `like`."""
         arrays, options, _, defaults = parameters(operation)
-        given = defaults | like.named | named if like else defaults | named
+        given = {**defaults, **like.named, **named} if like else defaults | named
         return self.apply(operation, tuple([given[name] for name in options]), [given[name] for name in arrays])[0]
 
     def broadcast(self, x: Any, shape: Shape) -> Any:
