@@ -31,6 +31,18 @@ def along(line: Tensor, dim: int, rank: int) -> Tensor:
     return line.view((1,) * dim + tuple(line.shape) + (1,) * (rank - dim - line.ndim))
 
 
+def is_recording() -> bool:
+    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def count_segments(index: Tensor) -> int:
+    """The largest index + 1. This waits for the GPU, and so checks the least one too."""
+    low, high = torch.stack(torch.aminmax(index)).tolist() if index.numel() else (0, -1)
+    if low < 0:
+        raise IndexError(f"index {low} is out of range: it must not be negative")
+    return int(high) + 1
+
+
 def check_indices(index: Tensor, bound: int) -> None:
     """Raise for an index outside `range(bound)`, without waiting for the GPU."""
     if torch.compiler.is_compiling():
@@ -43,7 +55,10 @@ def check_indices(index: Tensor, bound: int) -> None:
 
 def take_rows(src: Tensor, index: Tensor, dim: int) -> Tensor:
     """`take`, but a negative index is out of range: read as unsigned, it is past the end."""
-    return sa.take(src, index.view(_UNSIGNED[index.dtype]) if index.dtype in _UNSIGNED else index.long(), axis=dim)
+    if index.dtype in _UNSIGNED and not is_recording():
+        return sa.take(src, index.view(_UNSIGNED[index.dtype]), axis=dim)
+    check_indices(index, src.shape[dim])
+    return sa.take(src, index, axis=dim)
 
 
 def compact(index: Tensor, dim: int) -> tuple[Tensor, int]:
@@ -52,8 +67,8 @@ def compact(index: Tensor, dim: int) -> tuple[Tensor, int]:
         return index, 0
     shape, strides = index.shape, index.stride()
     varying = [at for at in range(index.ndim) if at == dim or shape[at] == 0 or (shape[at] > 1 and strides[at] != 0)]
-    first, last = varying[0], varying[-1]
-    return index[(0,) * first + (...,) + (0,) * (index.ndim - last - 1)], first
+    first, trailing = varying[0], index.ndim - 1 - varying[-1]
+    return index[(0,) * first + (...,) + (0,) * trailing] if first or trailing else index, first
 
 
 def gather_cells(src: Tensor, index: Tensor, dim: int) -> Tensor:
@@ -86,7 +101,12 @@ class Rows:
 
     def locate(self, function: Function, src: Tensor) -> Tensor:
         """Positions along `dim`. An empty segment gets the one past the end."""
-        return self.reduce(function, src.detach(), fill_value=self.shape[self.dim])
+        rows = self.shape[self.dim]
+        if type(rows) is int and not is_recording():
+            return self.reduce(function, src.detach(), fill_value=rows)
+        # A `fill_value` is a constant, and the number of rows may be symbolic.
+        positions = self.reduce(function, src.detach())
+        return torch.where(positions < 0, rows, positions)
 
 
 class Cells(Rows):
@@ -131,10 +151,7 @@ def by_index(shape: Sequence[int], index: Tensor, dim: int, size: int | None, *,
     ids, first = (index, dim) if index.ndim == 1 else compact(index, dim)
     is_checked = size is None
     if size is None:
-        low, high = torch.stack(torch.aminmax(ids)).tolist() if ids.numel() else (0, -1)
-        if low < 0:
-            raise IndexError(f"index {low} is out of range: it must not be negative")
-        size = high + 1
+        size = count_segments(ids)
     if ids.ndim == 1 and grouped and not is_checked:
         return Rows(sa.Segments.from_ids(ids, size, mode="raise"), size, dim, shape)
     if not is_checked:
@@ -146,8 +163,9 @@ def by_index(shape: Sequence[int], index: Tensor, dim: int, size: int | None, *,
     before, after = ids.shape[:at], ids.shape[at + 1 :]
     inner = math.prod(after)
     lines = torch.arange(math.prod(before), device=ids.device).view(*before, 1, *(1,) * len(after))
-    starts = torch.add(torch.arange(inner, device=ids.device).view(after), lines, alpha=size * inner)
-    return Cells(torch.add(starts, ids, alpha=inner).reshape(-1), size, dim, shape, first, ids.ndim, 0)
+    starts = lines * (size * inner) + torch.arange(inner, device=ids.device).view(after)
+    flat = starts + (ids.long() * inner if after else ids)
+    return Cells(flat.reshape(-1), size, dim, shape, first, ids.ndim, 0)
 
 
 def batched(runs: Tensor, shape: Sequence[int]) -> Tensor:

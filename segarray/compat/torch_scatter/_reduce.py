@@ -8,7 +8,19 @@ from torch.autograd import forward_ad
 
 import segarray as sa
 
-from .._grouping import Function, Rows, by_index, by_offsets, corner, mean_with, own_dtype, resized, wrap_dim
+from .._grouping import (
+    Function,
+    Rows,
+    by_index,
+    by_offsets,
+    compact,
+    corner,
+    count_segments,
+    mean_with,
+    own_dtype,
+    resized,
+    wrap_dim,
+)
 from ._script import operator
 from .utils import broadcast
 
@@ -68,6 +80,15 @@ def reduce_values(
     if selects and (out is not None or (src.requires_grad and torch.is_grad_enabled())):
         return select(layout, reduce, src, index, dim, out, dim_size)[0]
 
+    if layout == "scatter" and reduce == "sum" and out is None and index.ndim > 1:
+        dim, index = wrap_dim(dim, src.ndim), broadcast(index, src, dim)
+        ids = compact(index, dim)[0]
+        if ids.ndim > 1:
+            # `scatter` reads such an index as it is, where a grouping would first flatten it.
+            shape = resized(src.shape, dim, count_segments(ids) if dim_size is None else dim_size)
+            return sa.scatter(src.new_zeros(shape), index, src, dim, reduce="sum")
+        index = ids
+
     groups = group(layout, src, index, dim, out, dim_size)
     start = None if layout == "csr" else out
     if out is not None:
@@ -102,7 +123,7 @@ def select(
     groups = group(layout, src, index, dim, out, dim_size, grouped=True)
     positions = groups.locate(sa.segment_argmin if reduce == "min" else sa.segment_argmax, src)
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    pick = _Pick.apply if src.requires_grad and not is_transformed else _pick
+    pick = _Pick.apply if src.requires_grad and not (is_transformed or torch.jit.is_tracing()) else _pick
     values = pick(src, positions, groups.dim)
     if out is None:
         return values, positions
