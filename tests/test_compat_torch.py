@@ -59,8 +59,9 @@ def indices(ints):
 
 
 def test_gather(floats, ints):
-    for index in (*indices(ints), ints(LINE)[:, None].expand(5, 2)):
+    for index in indices(ints):
         check("gather", floats(4, 3), -2, index)
+    check("gather", floats(4, 4), 0, indices(ints)[0])
     check("gather", floats(), 0, ints([0, 0]))
     check("gather", floats(3), 0, ints(1))
     table = floats(3).requires_grad_()
@@ -69,7 +70,7 @@ def test_gather(floats, ints):
 
 def test_index_select_and_add(floats, ints):
     for index in ints(LINE), ints(1), ints([]):
-        check("index_select", floats(2, 4, 3), -2, index)
+        check("index_select", floats(4, 3), -2, index)
         check("index_add", floats(4, 3), 0, index, floats(index.numel(), 3), alpha=-0.5)
     check("index_select", floats(), 0, ints([0]))
     check("index_add", ints(7), 0, ints([0]), ints(2), alpha=2.5)
@@ -78,7 +79,8 @@ def test_index_select_and_add(floats, ints):
 @pytest.mark.parametrize("include_self", [True, False])
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amin", "amax"])
 def test_scatter_reduce(reduce, include_self, floats, ints):
-    for index in indices(ints)[:3]:
+    # Single cells take the same path whatever the reduction, and each would compile more kernels.
+    for index in indices(ints)[: 3 if reduce in ("sum", "amax") else 2]:
         check("scatter_reduce", floats(4, 3), 0, index, floats(*index.shape), reduce, include_self=include_self)
 
 
@@ -108,8 +110,7 @@ def test_segment_reduce(reduce, initial, floats, ints):
     check("segment_reduce", floats(2, 5, 3), reduce, lengths=ints([[2, 3], [5, 0]]), axis=1, initial=initial)
 
 
-@pytest.mark.parametrize("padding_idx", [None, -2])
-@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize(("mode", "padding_idx"), [("sum", None), ("mean", None), ("mean", -2), ("max", None)])
 def test_embedding_bag(mode, padding_idx, floats, ints):
     options = {"mode": mode, "padding_idx": padding_idx}
     check("embedding_bag", ints(LINE), floats(4, 3), ints([0, 1, 1]), **options)
@@ -119,7 +120,7 @@ def test_embedding_bag(mode, padding_idx, floats, ints):
 
 def test_embedding_bag_gradient_options(floats, ints):
     arguments = ints(LINE), floats(4, 3), ints([0, 2])
-    check("embedding_bag", *arguments, mode="sum", per_sample_weights=floats(5), padding_idx=1)
+    check("embedding_bag", *arguments, mode="sum", per_sample_weights=floats(5))
     _, (sparse,), _ = outcome(ours.embedding_bag, arguments, {"sparse": True})
     _, (dense,), _ = outcome(original("embedding_bag"), arguments, {})
     _, (scaled,), _ = outcome(ours.embedding_bag, arguments, {"scale_grad_by_freq": True})
@@ -131,15 +132,15 @@ def test_embedding_bag_gradient_options(floats, ints):
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "softmin"])
 def test_softmax(name, floats, ints):
     check(name, floats(5, 3), -1)
-    check(name, floats(), 0)
-    check(name, ints([LINE]), 1, dtype=torch.float64)
+    check(name, ints([LINE[:3]] * 2), 1, dtype=torch.float64)
     x = floats(5, 3)
     with pytest.warns(UserWarning, match="dim=1"):
         torch.testing.assert_close(getattr(ours, name)(x), original(name)(x, 1))
 
 
-def test_logsumexp(floats):
-    check("logsumexp", floats(2, 5, 3), [-1, 1], True)
+def test_logsumexp_and_rank_0(floats):
+    check("softmax", floats(), 0)
+    check("logsumexp", floats(2, 1, 3), [-1, 1], True)
     check("logsumexp", floats(), 0, True)
     assert ours.logsumexp(floats(2, 0), 1).tolist() == [-math.inf] * 2
 

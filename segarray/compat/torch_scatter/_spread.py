@@ -5,7 +5,7 @@ from torch import Tensor
 
 import segarray as sa
 
-from .._grouping import along, batched, by_offsets, gather_cells, resized, take_rows, wrap_dim
+from .._grouping import along, batched, by_offsets, check_indices, gather_cells, resized, take_rows, wrap_dim
 from ._reduce import check_out
 from ._script import operator
 
@@ -40,10 +40,9 @@ def _between_offsets(src: Tensor, indptr: Tensor, dim: int, out: Tensor | None) 
 
     rows = int(offsets[..., -1].max()) if out is None else out.shape[dim]
     batches = offsets.shape[:-1]
-    # Counting the rows checks the offsets, which a search takes on trust.
-    groups = by_offsets((*batches, rows), offsets)
-    lengths = groups.reduce(sa.segment_sum, offsets.new_ones(()).expand(groups.shape))
-    ends = lengths.cumsum(-1) + offsets[..., :1]
+    # Grouping checks the offsets, which a search takes on trust.
+    check_indices(offsets, rows + 1)
+    ends = by_offsets((*batches, rows), offsets).count().cumsum(-1) + offsets[..., :1]
     positions = torch.arange(rows, device=offsets.device).expand(*batches, rows).contiguous()
     ids = torch.searchsorted(ends, positions, right=True)
     is_covered = _cells((positions >= offsets[..., :1]) & (ids < size), src, dim)
