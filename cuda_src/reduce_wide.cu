@@ -64,15 +64,17 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
 
     for (u32 from = 0;;) {
       const u32 to = lesser(end - row, count), taken = (1u << to) - (1u << from);
-      State run[VECTOR];
-      find_states(run, [&](auto visit) {
+      if (taken) {
+        State run[VECTOR];
+        find_states(run, [&](auto visit) {
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
-          if (taken >> i & 1)
-            for_columns<VECTOR>([&](int v) { visit_cell(visit, v, rows[i].value(v), rows[i].presence(v), row + i); });
-        }
-      });
-      for_columns<VECTOR>([&](int v) { states[v] = states[v] + run[v]; });
+          for (int i = 0; i < BATCH; ++i) {
+            if (taken >> i & 1)
+              for_columns<VECTOR>([&](int v) { visit_cell(visit, v, rows[i].value(v), rows[i].presence(v), row + i); });
+          }
+        });
+        for_columns<VECTOR>([&](int v) { states[v] = states[v] + run[v]; });
+      }
       // The next batch, once this one is here, so that memory stays busy while segments are written.
       if (PACK_BYTES == 16 && !GATHERS && from == 0 && count && !source.order && lane_index() % 8 == 0) {
 #pragma unroll

@@ -119,6 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) segment_spread(con
   const u32 spans = walk_tiles(
       a, cover,
       [&](Stage& stage, const Unit& unit, const Tile& tile, const Piece& piece, const State& state) {
+        if (piece.begin == piece.end) return;
         const u32 segment = tile.first.segment + piece.number;
         map_piece(stage, piece, map_of(a, state, unit.batch, segment, unit.first_column + piece.column));
       },

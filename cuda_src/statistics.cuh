@@ -50,23 +50,36 @@ template <class A, bool ROOT> constexpr bool is_plain<Moments<A, ROOT>> = false;
 template <class A> using Var = Moments<A, false>;
 template <class A> using Std = Moments<A, true>;
 
+// `frexp`, but by bits alone unless the data can hold subnormals of float64.
+inline f64 split_exponent(f64 value, int& exponent) {
+  exponent = 0;
+  if (sizeof(VALUE) == 8) return frexp(value, &exponent);
+  const u64 bits = from_bits<u64>(value);
+  const int biased = bits >> 52 & 0x7ff;
+  exponent = biased == 0 || biased == 0x7ff ? 0 : biased - 1022;
+  return from_bits<f64>(bits - (u64(i64(exponent)) << 52));
+}
+
 // A product of floats as `mantissa * 2^exponent`, so that no part of it overflows or underflows before the rest is in.
 template <class A> struct ScaledProd {
   A mantissa, exponent;
 
   static ScaledProd identity() { return {1, 0}; }
 
+  // Zeros, infinities and NaN stay as they are.
   static ScaledProd of(A value, A exponent) {
-    int own = 0;
-    const A mantissa = frexp(value, &own);
+    int own;
+    const A mantissa = split_exponent(value, own);
     return {mantissa, exponent + own};
   }
 
   template <int N, class Each> static void find(ScaledProd (&all)[N], Each each) {
+    int exponents[N] = {};
     each([&](int i, A value, u32) {
-      const ScaledProd factor = of(value, all[i].exponent);
-      all[i] = {all[i].mantissa * factor.mantissa, factor.exponent};
+      int own;
+      all[i].mantissa *= split_exponent(value, own), exponents[i] += own;
     });
+    for_columns<N>([&](int i) { all[i].exponent = exponents[i]; });
   }
 
   ScaledProd operator+(ScaledProd other) const { return of(mantissa * other.mantissa, exponent + other.exponent); }

@@ -67,7 +67,7 @@ def dense_calls():
     sa.affine(values(33, 7).T, values(33), 1.0)
     sa.take(values(100, 36), integers(100, 333), axis=0)
     sa.gather(values(50, 77), integers(99, 50, 31), 1, mode="skip")
-    for reduce in None, "sum", "max":
+    for reduce in None, "sum", "prod", "max":
         sa.scatter(values(50, 77), integers(77, 50, 31), values(50, 31), 1, reduce=reduce)
         sa.scatter(values(500), integers(500, 9_000), values(9_000), 0, reduce=reduce)
 

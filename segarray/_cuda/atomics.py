@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._reductions import MAX, MEAN, MIN, SUM
+from .._reductions import MAX, MEAN, MIN, SUM, Reduction
 from .._types import FLOAT32, FLOATS, INT32, INT64, DType
 from .program import Operand, Pointer, Program, bits_of, divide_up, floor_power_of_two
 from .rows import Rows
@@ -52,10 +52,14 @@ def fixed_point_bits(count: int) -> int:
     return min(62 - count.bit_length(), 50)
 
 
+def cell_dtype(reduction: Reduction, accumulator: DType) -> DType:
+    """See `Coding` in `atomic_cells.cuh`."""
+    dtype = reduction.total(accumulator)
+    return (INT32 if dtype.itemsize == 4 else INT64) if reduction.selects and dtype in FLOATS else dtype
+
+
 def cells_of(rows: Rows, repeatable: bool) -> Cells:
-    reduction, dtype = rows.reduction, rows.reduction.total(rows.accumulator)
-    if reduction.selects and dtype in FLOATS:
-        dtype = INT32 if dtype.itemsize == 4 else INT64
+    reduction, dtype = rows.reduction, cell_dtype(rows.reduction, rows.accumulator)
     exact = repeatable and dtype in FLOATS
     # Without a count, a cell that still holds the identity is taken for empty.
     default_fill = bits_of(rows.result.type(reduction.empty(rows.result)))

@@ -7,9 +7,9 @@ import math
 
 from .._primitives import BAD_INDEX, Scatter
 from .._reductions import MAX, SUM, Reduction
-from .._types import FLOATS, INT32, SIZE_LIMIT, UINT64, DType, Shape
+from .._types import FLOATS, INT32, INTEGERS, SIZE_LIMIT, UINT64, DType, Shape
 from . import lookup, strided
-from .atomics import fixed_point_bits
+from .atomics import cell_dtype, fixed_point_bits
 from .layout import VECTOR_BYTES, Layout, dense_strides
 from .program import Operand, Pointer, Program, divide_up, repeated_bits
 from .reduce import reduce_by_ids
@@ -17,7 +17,7 @@ from .rows import Rows, as_real, fill_bits, view
 
 _THREADS = 256
 _THREAD_CELLS = 4
-#: Cells in shared memory, at 24 bytes each.
+#: Cells in shared memory, at up to 24 bytes each.
 _BLOCK_CELLS, _MOST_BLOCK_CELLS = 1024, 2560
 
 
@@ -49,7 +49,7 @@ def _line_cells(axis: int, x: Shape, indices: Shape) -> int | None:
     )
 
 
-def _sum_in_fixed_point(program: Program, primitive: Scatter, x: Operand, values: Operand, indices: Operand) -> None:
+def _by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand, indices: Operand) -> None:
     axis, shape, dtype = primitive.axis, indices.layout.shape, indices.layout.dtype
     x, values = program.dense(x), program.dense(values, x.layout.dtype, shape)
     axes, stride, offset = _target_axes(axis, x.layout, indices.layout, slice(0, len(shape)))
@@ -58,24 +58,37 @@ def _sum_in_fixed_point(program: Program, primitive: Scatter, x: Operand, values
         line_rows = math.prod(shape[axis:])
         lines = divide_up(_BLOCK_CELLS, max(line, line_rows))
         unit_rows, unit_cells = lines * line_rows, lines * line
+    reduction, value = primitive.reduction, x.layout.dtype
+    assert reduction
+    name, cell_bytes = "scatter_sum", 24
+    types: dict[str, DType | str] = {}
+    if reduction.selects or value not in FLOATS:
+        accumulator = reduction.accumulator(value, value)
+        cell = cell_dtype(reduction, accumulator)
+        name, cell_bytes = "scatter_exact", cell.itemsize
+        types = {"REDUCTION": reduction.name.title(), "ACCUMULATOR": accumulator, "CELL": cell}
     kernel = program.kernel(
-        "scatter_sum",
+        name,
         _THREADS,
-        24 * unit_cells if line else 0,
+        cell_bytes * unit_cells if line else 0,
         VALUE=x.layout.dtype,
         ID=dtype,
         IN_BLOCK=bool(line),
         STRICT=primitive.strict,
         OFFSET=offset,
         RANK=len(axes),
+        **types,
     )
-    blocks = divide_up(cells, unit_cells) if line else min(divide_up(rows, 4 * _THREADS), kernel.resident_blocks)
-    bound = x.layout.shape[axis]
+    blocks = (
+        divide_up(cells, unit_cells) if line else min(divide_up(max(rows, cells), 4 * _THREADS), kernel.resident_blocks)
+    )
+    bound, result = x.layout.shape[axis], program.results[0].pointer
+    memory = result if line or cell_bytes == value.itemsize else program.scratch(cell_bytes * cells)
     program.launch(
         kernel,
         blocks,
-        *(indices.pointer, values.pointer, x.pointer, program.results[0].pointer),
-        *((None, None) if line else (program.scratch(24 * cells), program.scratch(4 * blocks))),
+        *(indices.pointer, values.pointer, x.pointer, result),
+        *((None, None) if line else (memory, program.scratch(4 * blocks))),
         *(rows, cells, unit_rows, unit_cells, bound, stride, fixed_point_bits(shape[axis])),
         *program.fault(IndexError, BAD_INDEX, bound, dtype == UINT64),
         *strided.fields(axes, offset),
@@ -148,16 +161,9 @@ def plan(program: Program, primitive: Scatter, x: Operand, values: Operand | Non
             "call it on parts of x"
         )
     is_dense = rows >= segments or _line_cells(primitive.axis, x.layout.shape, shape)
-    if (
-        reduction is SUM
-        and values
-        and dtype in FLOATS
-        and dtype.itemsize <= 4
-        and outer * inner == 1
-        and is_dense
-        and rows * segments
-    ):
-        _sum_in_fixed_point(program, primitive, x, values, indices)
+    adds = reduction is SUM and (dtype in INTEGERS or (dtype in FLOATS and dtype.itemsize <= 4 and is_dense))
+    if (adds or (reduction and reduction.selects)) and values and outer * inner == 1 and rows * segments:
+        _by_atomics(program, primitive, x, values, indices)
         return
     numbers = None if reduction else program.temporary((rows,), INT32)
     constant = None if values else program.scratch(VECTOR_BYTES)
