@@ -6,8 +6,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hatchling.builders.sdist import SdistBuilder
-from hatchling.builders.wheel import WheelBuilder
 
 import segarray as sa
 from conformance import targets
@@ -16,8 +14,9 @@ from segarray import __main__ as self_check
 
 @pytest.fixture(scope="module")
 def source(pytestconfig, tmp_path_factory):
+    builder = pytest.importorskip("hatchling.builders.sdist").SdistBuilder(str(pytestconfig.rootpath))
     folder = tmp_path_factory.mktemp("source")
-    (path,) = SdistBuilder(str(pytestconfig.rootpath)).build(directory=str(folder), versions=["standard"])
+    (path,) = builder.build(directory=str(folder), versions=["standard"])
     with tarfile.open(path) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
         archive.extractall(folder)
@@ -26,7 +25,8 @@ def source(pytestconfig, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(source, tmp_path_factory):
-    (path,) = WheelBuilder(str(source)).build(directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"])
+    builder = pytest.importorskip("hatchling.builders.wheel").WheelBuilder(str(source))
+    (path,) = builder.build(directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"])
     with zipfile.ZipFile(path) as archive:
         yield archive
 
