@@ -18,6 +18,7 @@ from time import perf_counter
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster
 from flox import groupby_reduce
@@ -26,7 +27,7 @@ import segarray as sa
 
 CHUNK_CELLS = 2**21
 WIDTH = 64
-TRIAL_CHUNKS = 16
+TRIAL_CHUNKS = 6
 #: By the data's width. Ids of single numbers are too large for memory, and so are a Dask array.
 SEGMENTS = {1: 100_000, WIDTH: 2000}
 
@@ -77,15 +78,16 @@ def by_segarray(reduction, data, ids, segments, axis):
 def by_flox(method, engine, reduction, data, ids, segments, axis):
     # numbagg has only the forms that skip NaN, of which the data has none.
     name = f"nan{reduction}" if engine == "numbagg" else reduction
-    options = {"expected_groups": np.arange(segments), "fill_value": 0, "method": method, "engine": engine}
+    # A RangeIndex spares flox a search for each id.
+    options = {"expected_groups": pd.RangeIndex(segments), "fill_value": 0, "method": method, "engine": engine}
     result, _ = groupby_reduce(np.moveaxis(data, axis, -1), ids, func=name, **options)
     return np.moveaxis(result.compute(), -1, axis)
 
 
-def seconds(run, *arguments):
+def timed(run, *arguments):
     start = perf_counter()
-    run(*arguments)
-    return perf_counter() - start
+    result = run(*arguments)
+    return perf_counter() - start, result
 
 
 def best_flox(reduction, data, ids, segments, axis):
@@ -97,14 +99,16 @@ def best_flox(reduction, data, ids, segments, axis):
     if isinstance(ids, np.ndarray):
         methods += ["cohorts", "blockwise"] if (ids[1:] >= ids[:-1]).all() else ["cohorts"]
     choices = itertools.product(methods, ["numbagg", "numpy", "flox"])
-    return min(choices, key=lambda choice: min(seconds(by_flox, *choice, *trial) for _ in range(2)))
+    return min(choices, key=lambda choice: min(timed(by_flox, *choice, *trial)[0] for _ in range(2)))
 
 
 def compare(name, runs, *arguments):
     choice = best_flox(*arguments)
-    theirs = partial(by_flox, *choice)
-    np.testing.assert_allclose(by_segarray(*arguments), theirs(*arguments), 1e-9)
-    turns = [(seconds(by_segarray, *arguments), seconds(theirs, *arguments)) for _ in range(runs)]
+    turns = []
+    for _ in range(runs):
+        (our_time, ours), (their_time, theirs) = timed(by_segarray, *arguments), timed(by_flox, *choice, *arguments)
+        np.testing.assert_allclose(ours, theirs, 1e-9)
+        turns.append((our_time, their_time))
     our_time, their_time = map(median, zip(*turns, strict=True))
     cells = (
         name,
@@ -123,7 +127,7 @@ def main():
     parser.add_argument("--memory", type=parse_bytes, default="640MiB", help="each worker's limit")
     parser.add_argument("--times", type=float, default=4, help="the data's size over the workers' memory")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--reductions", nargs="+", default=["sum", "mean"], choices=["sum", "mean", "max", "var"])
+    parser.add_argument("--reductions", nargs="+", default=["sum"], choices=["sum", "mean", "max", "var"])
     options = parser.parse_args()
     count = math.ceil(options.times * options.workers * options.memory / (8 * CHUNK_CELLS))
     with (

@@ -240,6 +240,7 @@ def test_empty_arrays(lazy):
     assert lazy.read(sa.segment_max(none, no_ids, 1, axis=1)).tolist() == [[-np.inf]] * 2
     assert lazy.read(sa.segment_var(lazy(np.ones((2, 4)), 2), [0] * 4, 0, axis=1)).shape == (2, 0)
     assert lazy.read(sa.take(lazy(np.ones((2, 4)), 2), no_ids, axis=1)).shape == (2, 0)
+    assert lazy.read(sa.softmax(lazy(np.ones((4, 0)), (2, -1)), 0)).shape == (4, 0)
     picked = sa.take_along_axis(lazy([[1.0, 2], [3, 4]], 1), lazy([[1]], ((0, 1), (1, 0))))
     assert lazy.read(picked).tolist() == [[2], [4]]
 

@@ -88,7 +88,7 @@ def chunked(x: Any, chunks: Chunks) -> Any:
     chunks = tuple((1,) if size == 1 else sizes for size, sizes in zip(x.shape, chunks, strict=True))
     if not isinstance(x, da.Array):
         return da.from_array(x, chunks, asarray=False)
-    if x.size == 0:  # Dask does not rechunk these.
+    if x.size == 0 and x.chunks != chunks:  # Dask does not rechunk these.
         return da.from_array(namespace(x._meta).empty(x.shape, x.dtype), chunks, asarray=False)
     return x.rechunk(chunks)
 
