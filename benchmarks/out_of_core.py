@@ -102,22 +102,19 @@ def best_flox(reduction, data, ids, segments, axis):
     return min(choices, key=lambda choice: min(timed(by_flox, *choice, *trial)[0] for _ in range(2)))
 
 
+def read_alone(reduction, data, ids, *_):
+    return da.compute(data.max(), ids.max())
+
+
 def compare(name, runs, *arguments):
-    choice = best_flox(*arguments)
-    turns = []
+    choice, turns = best_flox(*arguments), []
     for _ in range(runs):
         (our_time, ours), (their_time, theirs) = timed(by_segarray, *arguments), timed(by_flox, *choice, *arguments)
         np.testing.assert_allclose(ours, theirs, 1e-9)
         turns.append((our_time, their_time))
     our_time, their_time = map(median, zip(*turns, strict=True))
-    cells = (
-        name,
-        arguments[0],
-        f"{our_time:.2f}",
-        f"{their_time:.2f}",
-        ", ".join(choice),
-        f"{their_time / our_time:.2f}",
-    )
+    figures = [f"{each:.1f}" for each in (timed(read_alone, *arguments)[0], our_time, their_time)]
+    cells = name, arguments[0], *figures, ", ".join(choice), f"{their_time / our_time:.2f}"
     print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -149,7 +146,8 @@ def main():
             end="",
         )
         print(f" of {format_bytes(options.memory)}. Load before: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.\n")
-        print("| Data | Reduction | segarray, s | flox, s | flox's best | Speed-up |\n" + "| --- " * 6 + "|")
+        print("| Data | Reduction | Reading alone, s | segarray, s | flox, s | flox's best | Speed-up |")
+        print("| --- " * 7 + "|")
         for name, *case in cases(Path(folder), count):
             for reduction in options.reductions:
                 compare(name, options.runs, reduction, *case)
