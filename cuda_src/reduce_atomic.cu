@@ -50,22 +50,26 @@ struct Arguments {
   }
 };
 
-// A different number for each thread, and the same in each block.
-inline u32 draw_below(u32 count, u32 turn = 0) { return __umulhi((turn * THREADS + threadIdx.x) * 2654435761u, count); }
+// A different number for each `draw`.
+inline u32 draw_below(u32 count, u32 draw) { return __umulhi(draw * 2654435761u, count); }
 
+// Each warp reads one run of rows, as every new page is slow to reach.
 inline bool looks_sorted(const Arguments& a) {
+  constexpr int RUN = 128;
   bool falls = false;
 #pragma unroll
-  for (int turn = 0; turn < 4; ++turn) {
-    const u32 row = draw_below(a.rows - 1, turn);
+  for (int at = 0; at < RUN; at += 32) {
+    const u32 row = draw_below(a.rows - RUN, warp_index() + 1) + at + lane_index();
     const auto id = a.id_at(row), next = a.id_at(row + 1);
     falls |= next < id && in_range(id, a.segments);
   }
   return !block_or(falls);
 }
 
+// Each block draws the same sample, as it does of the ids.
 inline Window sample_values(const Arguments& a) {
-  const i64 at = draw_below(a.outer, 1) * a.outer_stride + draw_below(a.rows) * a.row_stride;
+  const i64 at =
+      draw_below(a.outer, THREADS + threadIdx.x) * a.outer_stride + draw_below(a.rows, threadIdx.x) * a.row_stride;
   return Window::around(convert<f64>(load(a.data + at + threadIdx.x % a.width * a.column_stride)), a.bits);
 }
 
@@ -93,8 +97,7 @@ struct Table {
   void start(const Arguments& a) const {
     for (u32 i = threadIdx.x; i < slots * copies * LANES; i += THREADS) cells[i] = Cell::identity();
     if (!hash_shift || !a.rows) return;
-    const u32 draw = u32(thread_in_grid()) * 2654435761u;
-    const auto id = a.id_at(__umulhi(draw, a.rows));
+    const auto id = a.id_at(draw_below(a.rows, thread_in_grid()));
     for (u32 slot = threadIdx.x; slot < slots; slot += THREADS) keys[slot] = NO_KEY;
     __syncthreads();
     const u32 key = threadIdx.x % u32(a.outer * a.row_slices) * u32(a.segments) + u32(id);

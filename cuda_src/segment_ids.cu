@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) segment_ids(const Argument
       if (passed < bounds[1] && load(a.offsets + passed) <= first + i && ++passed < bounds[1] &&
           load(a.offsets + passed) <= first + i)
         passed = search(a.offsets, first + i, passed + 1, bounds[1]);
-      ids[i] = state == INVALID || passed > a.segments ? -1 : passed - 1;
+      ids[i] = state == INVALID || passed > a.segments ? -1 : i32(passed) - 1;
     }
     if (state != PERMUTED && first + RUN <= a.rows) {
       store(a.ids + first, ids);

@@ -70,7 +70,7 @@ struct Source {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       origins[i].data_row = !GATHERS ? origins[i].row : in_range(indices[i], a.bound) ? u32(indices[i]) : NOWHERE;
-      if (MATCHES) origins[i].id = ::load(a.ids + origins[i].row);
+      origins[i].id = MATCHES ? ::load(a.ids + origins[i].row) : 0;
       if (GATHERS && STRICT && origins[i].data_row == NOWHERE) a.bad_index.report(indices[i]);
     }
   }

@@ -17,6 +17,7 @@ from .rows import Rows, as_real, fill_bits, view
 
 _THREADS = 256
 _THREAD_CELLS = 4
+_FEW_VALUES = 8
 #: Cells in shared memory, at up to 24 bytes each.
 _BLOCK_CELLS, _MOST_BLOCK_CELLS = 1024, 2560
 
@@ -160,9 +161,13 @@ def plan(program: Program, primitive: Scatter, x: Operand, values: Operand | Non
             f"scatter on a GPU is past the limit of 2^31 - 1 indices or targets, with {rows} and {segments}; "
             "call it on parts of x"
         )
-    is_dense = rows >= segments or _line_cells(primitive.axis, x.layout.shape, shape)
-    adds = reduction is SUM and (dtype in INTEGERS or (dtype in FLOATS and dtype.itemsize <= 4 and is_dense))
-    if (adds or (reduction and reduction.selects)) and values and outer * inner == 1 and rows * segments:
+    # Beyond a block's lines, fixed point pays only if most cells get a value. The segment kernels are the better
+    # at many values for each cell, since they combine those on chip.
+    in_lines = _line_cells(primitive.axis, x.layout.shape, shape)
+    rounds = reduction is SUM and dtype in FLOATS and dtype.itemsize <= 4
+    is_exact = reduction and (reduction.selects or (reduction is SUM and dtype in INTEGERS))
+    suits = (rounds and (in_lines or rows >= segments)) or (is_exact and (in_lines or rows < _FEW_VALUES * segments))
+    if suits and values and outer * inner == 1 and rows * segments:
         _by_atomics(program, primitive, x, values, indices)
         return
     numbers = None if reduction else program.temporary((rows,), INT32)
