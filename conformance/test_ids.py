@@ -132,3 +132,9 @@ def test_the_same_bits_on_every_run(target, reduction, width):
     first, *others = (getattr(sa, f"segment_{reduction}")(data, ids, case.segments) for _ in range(3))
     for other in others:
         assert_same_bits(target.read(other), target.read(first))
+
+
+@pytest.mark.parametrize("runs", [1, 7])
+def test_ids_in_rising_runs_with_long_gaps(target, runs):
+    ids = np.sort(np.random.default_rng(0).integers(-50, 10_050, (runs, 3000), np.int32)).ravel()
+    check_reduce(target, "segment_sum", np.arange(ids.size, dtype=np.int32), ids, 10_000)

@@ -48,6 +48,13 @@ bool find_offsets(const Id* ids, RankOf rank_of, u32 rows, u32 segments, u32* of
       falls |= ranks[i] < previous[i];
       jumps |= ranks[i] - previous[i] > 1;
     }
+    // Ids in rising runs, as a graph's sources are, would have long gaps filled in vain. Rows further off give them
+    // away.
+    if (!ballot(falls) && ballot(ranks[BATCH - 1] - rank_before > 32 * BATCH)) {
+      const u32 distance = (lane + 1) * 32 * BATCH, later = lesser<i64>(start + distance, i64(rows) - 1);
+      falls = (start >= distance && rank_of(ids[start - distance]) > rank_before) ||
+              (row + 32 * BATCH < rows && rank_of(ids[later]) < ranks[BATCH - 1]);
+    }
     if (ballot(falls)) {
       found = OUT_OF_ORDER;
       break;

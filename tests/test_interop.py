@@ -1,6 +1,7 @@
 """What is particular to each array library, and life in a process with threads and forks."""
 
 import doctest
+import pickle
 
 import numpy as np
 import pytest
@@ -260,3 +261,10 @@ def test_none_is_no_argument():
     for call in lambda: sa.take([1], None), lambda: sa.segment_sum([1], None), lambda: sa.affine([1], None, 1):
         with pytest.raises(TypeError, match="None"):
             call()
+
+
+def test_the_first_form_of_pickled_segments_loads():
+    segments = object.__new__(sa.Segments)
+    segments.__setstate__([2, np.int32([0, 1, 4, 1]), np.int32([1, 0, 2, 3]), (2, 2), None, True, np.array([3, 7])])
+    again = pickle.loads(pickle.dumps(segments))
+    assert (again.keys.tolist(), sa.segment_sum([[1.0, 2.0], [4.0, 8.0]], again).tolist()) == ([3, 7], [2, 13])

@@ -41,8 +41,6 @@ def traceable(reads_values: Callable[..., bool] | None = None) -> Callable[[Func
 class Container:
     """A record of arrays, which `type(self)(*constants, *arrays, size)` makes again."""
 
-    __slots__ = ()
-
     def __init_subclass__(cls) -> None:
         containers[cls.__name__] = cls
 

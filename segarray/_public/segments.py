@@ -9,7 +9,7 @@ from .._operations.alignment import count_rows
 from .arguments import as_indices, choice, size
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Segments(Container):
     """A grouping of rows into segments, accepted wherever `segment_ids` is.
 
@@ -37,6 +37,11 @@ class Segments(Container):
     def __post_init__(self) -> None:
         if not isinstance(self._partial, bool):
             raise TypeError("make Segments with Segments.from_ids, from_offsets, from_lengths or from_keys")
+
+    def __setstate__(self, state: list[Any]) -> None:
+        """Reads the first form of pickle. Later ones call the constructor."""
+        _, offsets, order, shape, end, partial, keys = state
+        Segments.__init__(self, partial, offsets, order if order is None else order.reshape(shape), keys, end)
 
     def _flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...], int | None]:
         return (self._partial,), (self._offsets, self._order, self.keys), self._end
