@@ -2,7 +2,7 @@
 
 import ctypes
 import shutil
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from importlib import import_module
 
@@ -207,6 +207,18 @@ class Jax(Target):
         return self.jax.enable_x64(any(dtype.name in wide for dtype in dtypes))
 
 
+class JaxXla(Jax):
+    """Sums in float32, and flushes subnormals, so it is run by name only and fails the tests of accuracy."""
+
+    elements = 20_000
+    slow = True
+
+    @contextmanager
+    def active(self, dtypes):
+        with super().active(dtypes), sa.use_backend("xla"):
+            yield
+
+
 class DLPackOnly:
     """An array of an unknown library."""
 
@@ -230,13 +242,14 @@ _MAKERS = {
     "torch-cuda": partial(Torch, "cuda"),
     "jax-cuda": partial(Jax, "gpu"),
     "host-cuda": HostCuda,
+    "jax-xla": partial(JaxXla, "cpu"),
 }
 NAMES = tuple(_MAKERS)
 HOST_ARRAYS = ("numpy", "torch-cpu", "jax-cpu", "strict")
 GPU_ARRAYS = ("cupy", "torch-cuda", "jax-cuda")
 #: Where a call returns before its kernel's faults are known.
 DEFERRING = ("emulated", *GPU_ARRAYS)
-IMMUTABLE = ("jax-cpu", "jax-cuda")
+IMMUTABLE = ("jax-cpu", "jax-cuda", "jax-xla")
 MUTABLE = tuple(name for name in NAMES if name not in IMMUTABLE)
 
 
@@ -258,7 +271,7 @@ def load_or_skip(name):
 @cache
 def present():
     names = []
-    for name in NAMES:
+    for name in (name for name in NAMES if name != "jax-xla"):
         with suppress(MissingTargetError):
             load(name)
             names.append(name)

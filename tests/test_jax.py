@@ -12,49 +12,13 @@ from jax.test_util import check_grads
 import segarray as sa
 from conformance.cases import FLOAT64
 from conformance.checks import assert_equal, assert_same_bits, refuses
+from conformance.derivative_cases import CASES, IDS
 from conformance.targets import load_or_skip
 from segarray import _operations as operations
 from segarray._libraries import jax_kernels, jax_primitive
 
 pytestmark = pytest.mark.targets("jax-cpu", "jax-cuda")
 
-#: Segment 3 is empty, and two rows are dropped.
-IDS = np.int32([2, 0, -1, 1, 0, 2, 9, 2, 1])
-INDICES = np.int32([4, 0, 0, 7, 8, 1, 2, 4, 3])
-CELLS = np.stack([INDICES, INDICES[::-1]], 1)
-MASK = np.arange(9) != 5
-
-
-def _reduction(name):
-    return lambda x, w, ids, at: getattr(sa, name)(x * w[:, None], ids, 4, fill_value=0)
-
-
-def _gather_reduce(reduce):
-    return lambda x, w, ids, at: sa.gather_reduce(x, at[:, 0], ids, 4, reduce=reduce, weights=w, fill_value=0)
-
-
-def _scatter(reduce):
-    return lambda x, w, ids, at: sa.scatter(x, at, w[:, None], 0, reduce=reduce)
-
-
-#: Each float function, of data `[9, 2]`, weights `[9]`, ids `[9]` and indices `[9, 2]`.
-FUNCTIONS = {
-    **{name: _reduction(f"segment_{name}") for name in ("sum", "mean", "prod", "max", "logsumexp", "var", "std")},
-    **{f"gather_reduce-{reduce}": _gather_reduce(reduce) for reduce in ("sum", "mean", "min")},
-    **{f"scatter-{reduce}": _scatter(reduce) for reduce in (None, "sum", "prod", "max")},
-    "segment_softmax": lambda x, w, ids, at: sa.segment_softmax(x, ids, 4, where=MASK),
-    "segment_log_softmax": lambda x, w, ids, at: jnp.exp(sa.segment_log_softmax(x, sa.Segments.from_ids(ids, 4))),
-    "segment_broadcast": lambda x, w, ids, at: sa.segment_broadcast(x * x, ids, fill_value=2),
-    "take": lambda x, w, ids, at: sa.take(x * x, at - 2, axis=0),
-    "gather": lambda x, w, ids, at: sa.gather(x * x, at, 0),
-    "take_along_axis": lambda x, w, ids, at: sa.take_along_axis(x * x, at[:, :1] - 2, axis=0),
-    "softmax": lambda x, w, ids, at: sa.softmax(x, scale=w[:, None]),
-    "softmin": lambda x, w, ids, at: sa.softmin(x, 0, scale=0.5, where=MASK[:, None]),
-    "log_softmax": lambda x, w, ids, at: sa.log_softmax(x),
-    "logsumexp": lambda x, w, ids, at: sa.logsumexp(x, scale=w[:, None]),
-    "affine": lambda x, w, ids, at: sa.affine(x, w[:, None], 0.5),
-}
-each_function = pytest.mark.parametrize("name", FUNCTIONS)
 each_backend = pytest.mark.parametrize("backend", ["cpu", "xla"])
 in_float64 = pytest.mark.parametrize("dtype", [FLOAT64])
 close = partial(jax.tree.map, partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-12, strict=True))
@@ -69,40 +33,38 @@ def _on_the_target(request):
         yield
 
 
-def _inputs(target, seed=0):
-    random = np.random.default_rng(seed)
-    floats = random.uniform(0.5, 2, (9, 2)), random.uniform(0.5, 2, 9)
-    return tuple(map(target.array, (*floats, np.roll(IDS, seed), np.roll(CELLS, seed, 0))))
+def _inputs(target):
+    return target.array(CASES["sum"].inputs()[0]), target.array(np.asarray(IDS))
 
 
-def _with_gradients(function):
-    def run(x, w, ids, at):
-        result, pull = jax.vjp(lambda x, w: function(x, w, ids, at), x, w)
-        return result, pull(jnp.cos(result))
-
-    return run
+def _with_gradients(name, array, *floats):
+    result, pull = jax.vjp(partial(CASES[name].function, array), *floats)
+    return result, pull(jnp.cos(result))
 
 
-@each_function
+@pytest.mark.parametrize("name", CASES)
 @in_float64
 def test_derivatives_to_second_order(target, name, dtype):
-    x, w, *integers = _inputs(target)
-    check_grads(lambda *floats: FUNCTIONS[name](*map(jnp.asarray, floats), *integers), (x, w), 2, eps=1e-6)
+    function, inputs = partial(CASES[name].function, jnp.asarray), map(target.array, CASES[name].inputs())
+    check_grads(lambda *floats: function(*map(jnp.asarray, floats)), tuple(inputs), 2, eps=1e-6)
 
 
-@each_function
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("unsorted")])
 @in_float64
 def test_xla_gives_the_results_and_gradients_of_the_kernels(target, name, dtype):
-    function, inputs = _with_gradients(FUNCTIONS[name]), _inputs(target)
+    function, inputs = partial(_with_gradients, name, jnp.asarray), [*map(target.array, CASES[name].inputs())]
     expected = function(*inputs)
     with sa.use_backend("xla"):
         close(jax.jit(function)(*inputs), expected)
 
 
-@pytest.mark.parametrize("name", ["max", "gather_reduce-min", "segment_log_softmax", "take", "softmin", "affine"])
+@pytest.mark.parametrize("name", ["max", "gather_reduce min", "segment_softmax", "take", "softmax", "scatter sum"])
 @in_float64
 def test_jit_and_vmap_over_every_input(target, name, dtype):
-    function, members = _with_gradients(FUNCTIONS[name]), [_inputs(target, seed) for seed in range(2)]
+    def function(floats, step):
+        return _with_gradients(name, lambda each: jnp.roll(jnp.asarray(each), step, 0), *floats)
+
+    members = [([*map(target.array, CASES[name].inputs(seed))], seed) for seed in range(2)]
     close(jax.jit(jax.vmap(function))(*_stack(members)), _stack([function(*member) for member in members]))
 
 
@@ -116,17 +78,17 @@ def _attention(x, ids):
 
 @in_float64
 def test_hessians_agree_in_every_mix_of_modes(target, dtype):
-    x, _, ids, _ = _inputs(target)
+    x, ids = _inputs(target)
     modes = jax.jacfwd, jax.jacrev
     first, *others = [jax.jit(outer(inner(_attention)))(x, ids) for outer in modes for inner in modes]
-    step, gradient = 1e-6 * np.eye(18)[0].reshape(9, 2), jax.grad(_attention)
+    step, gradient = 1e-6 * np.eye(x.size)[0].reshape(x.shape), jax.grad(_attention)
     np.testing.assert_allclose(first[0, 0], (gradient(x + step, ids) - gradient(x - step, ids)) / 2e-6, atol=1e-8)
     close(others, [first] * 3)
 
 
 @in_float64
 def test_scan_and_checkpoint(target, dtype):
-    x, _, ids, _ = _inputs(target)
+    x, ids = _inputs(target)
     segments = sa.Segments.from_ids(ids, 4)
 
     def step(x, _):
@@ -140,16 +102,16 @@ def test_scan_and_checkpoint(target, dtype):
 
 @in_float64
 def test_linear_transpose(target, dtype):
-    x, w, ids, at = _inputs(target)
-    for name in "sum", "gather_reduce-mean":
-        function = partial(FUNCTIONS[name], w=w, ids=ids, at=at)
-        close(jax.linear_transpose(function, x)(x[:4]), jax.vjp(function, x)[1](x[:4]))
+    x, ids = _inputs(target)
+    for name in "mean of masked rows", "take":
+        result, pull = jax.vjp(function := partial(CASES[name].function, jnp.asarray), x)
+        close(jax.linear_transpose(function, x)(result), pull(result))
     with refuses(target, TypeError, "segment_max is not linear"):
         jax.linear_transpose(lambda x: sa.segment_max(x, ids, 4), x)(x[:4])
 
 
 def test_reverse_mode_reaches_the_fused_gradients(target):
-    x = target.floats(np.ones((9, 2)))
+    x = target.floats(np.ones((len(IDS), 2)))
     for function, fused in (sa.logsumexp, "logsumexp_gradient"), (lambda x: sa.segment_max(x, IDS), "reduce_gradient"):
         equations = jax.make_jaxpr(lambda x, f=function: jax.vjp(f, x)[1](f(x)))(x).eqns
         assert fused in str(equations[-1].params["site"])
@@ -224,6 +186,12 @@ def test_segments_are_a_pytree(target):
     assert_equal(target, sa.segment_sum(x, made), [2, 5])
 
 
+@each_backend
+def test_scaled_huge_logits(target, backend):
+    with sa.use_backend(backend):
+        assert_equal(target, sa.softmax(target.floats([[1e30, 1.7e30], [1.3e30, 1e30]]), scale=0.3), [[0, 1], [1, 0]])
+
+
 def test_subnormals_survive_jit(target):
     tiny = np.float32([1e-40, 2e-40, 3e-40])
     result = jax.jit(lambda x: sa.segment_sum(x, [0, 0, 1], 2))(target.array(tiny))
@@ -268,7 +236,7 @@ def test_the_backend_is_part_of_the_cache_key(target):
     for backend in "cpu", "xla", "cpu":
         with sa.use_backend("xla"), sa.use_backend(backend):
             assert ("callback" in function.lower(x).as_text()) == (backend == "cpu")
-            assert type(sa.take([1.0], [0])) is np.ndarray
+            assert type(sa.take([1.0], jax.device_put(np.int32([0]), jax.devices("cpu")[0]))) is np.ndarray
 
 
 def test_export_with_symbolic_sizes(target):

@@ -18,6 +18,7 @@ from .._operations import Operation, group_runs, parameters
 from .._operations.checks import exceeds
 from .._operations.parameters import Operand, OptionalOperand
 from .._types import FLOAT32, INT32, INTEGERS, SIZE_LIMIT, UINT32, Defaults, DType, Shape, Spec, supported
+from . import dispatch
 from .base import HOST, NUMBERS, NUMPY_DEFAULTS, GpuLibrary, Runner, Term
 from .inspection import describe
 from .jax_kernels import on_cuda
@@ -81,6 +82,9 @@ class Jax(GpuLibrary):
     ) -> Sequence[Any]:
         from .jax_transforms import bind
 
+        if _uses_xla() and library_of(arrays[0]) is not self and not any(isinstance(x, Tracer) for x in arrays):
+            with use_xla(False):  # The result is another library's.
+                return dispatch.apply(operation, options, arrays, out, values)
         if out is not None:
             raise TypeError("out cannot be used with JAX arrays, which are immutable")
         if arrays[0] is None:

@@ -12,7 +12,10 @@ from .indexing import Faults, cast
 
 def _logits(primitive: Softmax, x: Any, scale: Any) -> Any:
     x = cast(x, primitive.compute)
-    x = x if scale is None else x * cast(scale, primitive.compute)
+    if scale is not None:
+        x = x * cast(scale, primitive.compute)
+        # Fused into the subtraction of its own rounded value, a huge maximum would leave a gap that overflows.
+        x = jnp.where(jnp.isnan(x), jnp.nan, x)
     return -x if primitive.negates else x
 
 
