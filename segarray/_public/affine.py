@@ -8,10 +8,12 @@ from .._libraries import Library, Term, apply, library_of, traceable
 from .._operations.checks import check_real
 from .._types import FLOAT64, FLOATS, INT64, Defaults, DType
 from .arguments import as_number, describe_named
+from .signatures import keeps_library
 
 _NUMBER_TERMS = {int: Term(INT64, True, True), float: Term(FLOAT64, True, True)}
 
 
+@keeps_library
 @traceable()
 def affine(x: Any, a: Any, b: Any, *, out: Any = None) -> Any:
     """`a * x + b`, in one pass over memory.

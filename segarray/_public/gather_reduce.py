@@ -7,8 +7,10 @@ from .._libraries import apply, traceable
 from .arguments import as_indices, choice, constant
 from .index import Mode
 from .segments import counts_ids, unpack
+from .signatures import keeps_library
 
 
+@keeps_library
 @traceable(counts_ids)
 def gather_reduce(
     table: Any,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from .. import _operations as operations
 from .._libraries import apply, traceable
 from .arguments import as_indices, choice, constant, integer
+from .signatures import keeps_library
 
 Mode = Literal["raise", "skip"]
 
@@ -32,6 +33,7 @@ def _keeps_out(mode: str = "raise", out: Any = None, **others: Any) -> bool:
     return mode == "skip" and out is not None
 
 
+@keeps_library
 @traceable(_keeps_out)
 def gather(x: Any, indices: Any, axis: int, *, mode: Mode = "raise", fill_value: Any = 0, out: Any = None) -> Any:
     """Pick a cell of `x` for each index: `out[i, j] = x[i, indices[i, j]]` for axis 1.
@@ -57,6 +59,7 @@ def gather(x: Any, indices: Any, axis: int, *, mode: Mode = "raise", fill_value:
     return _run("gather", x, indices, axis, mode, fill_value, out)
 
 
+@keeps_library
 @traceable(_keeps_out)
 def take(
     x: Any,
@@ -90,6 +93,7 @@ def take(
     return _run("take", x, indices, axis, mode, fill_value, out)
 
 
+@keeps_library
 @traceable(_keeps_out)
 def take_along_axis(
     x: Any, indices: Any, /, *, axis: int = -1, mode: Mode = "raise", fill_value: Any = 0, out: Any = None

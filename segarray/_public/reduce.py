@@ -10,6 +10,7 @@ from .._libraries import apply, library_of, traceable
 from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
 from .arguments import constant, integer
 from .segments import counts_ids, unpack
+from .signatures import keeps_library
 
 _DOCSTRING = """{summary}
 
@@ -175,58 +176,78 @@ _POSITION = """The position in `data` of each segment's {} value: the first of t
 For ids of a rank above 1, the position is flat over the axes that they cover."""
 _SUM_DTYPE = "that of `data`; for integers and bools, that of the library's own `sum`"
 
-segment_sum, unsorted_segment_sum = _define_both(
-    SUM, summary="The sum of each segment.", empty="0", dtype=_SUM_DTYPE, example="array([6., 0., 3.])"
+segment_sum, unsorted_segment_sum = map(
+    keeps_library,
+    _define_both(SUM, summary="The sum of each segment.", empty="0", dtype=_SUM_DTYPE, example="array([6., 0., 3.])"),
 )
-segment_mean, unsorted_segment_mean = _define_both(
-    MEAN,
-    summary="The mean of each segment.",
-    empty="0",
-    dtype=_FLOAT_DTYPE,
-    example="array([3., 0., 3.])",
+segment_mean, unsorted_segment_mean = map(
+    keeps_library,
+    _define_both(
+        MEAN,
+        summary="The mean of each segment.",
+        empty="0",
+        dtype=_FLOAT_DTYPE,
+        example="array([3., 0., 3.])",
+    ),
 )
-segment_prod, unsorted_segment_prod = _define_both(
-    PROD, summary="The product of each segment.", empty="1", dtype=_SUM_DTYPE, example="array([8., 1., 3.])"
+segment_prod, unsorted_segment_prod = map(
+    keeps_library,
+    _define_both(
+        PROD, summary="The product of each segment.", empty="1", dtype=_SUM_DTYPE, example="array([8., 1., 3.])"
+    ),
 )
-segment_min, unsorted_segment_min = _define_both(
-    MIN,
-    summary="The least value of each segment, or NaN if it holds one.",
-    empty="+inf, or the largest integer",
-    dtype="that of `data`",
-    example="array([ 2., inf,  3.])",
+segment_min, unsorted_segment_min = map(
+    keeps_library,
+    _define_both(
+        MIN,
+        summary="The least value of each segment, or NaN if it holds one.",
+        empty="+inf, or the largest integer",
+        dtype="that of `data`",
+        example="array([ 2., inf,  3.])",
+    ),
 )
-segment_max, unsorted_segment_max = _define_both(
-    MAX,
-    summary="The greatest value of each segment, or NaN if it holds one.",
-    empty="-inf, or the least integer",
-    dtype="that of `data`",
-    example="array([  4., -inf,   3.])",
+segment_max, unsorted_segment_max = map(
+    keeps_library,
+    _define_both(
+        MAX,
+        summary="The greatest value of each segment, or NaN if it holds one.",
+        empty="-inf, or the least integer",
+        dtype="that of `data`",
+        example="array([  4., -inf,   3.])",
+    ),
 )
-segment_logsumexp = _define(
-    LOGSUMEXP,
-    summary="The logarithm of the sum of `exp(data)` in each segment, without overflow.",
-    empty="-inf",
-    dtype=f"float32 for 16-bit floats, and else {_FLOAT_DTYPE}",
-    example="array([4.12692801,       -inf, 3.        ])",
+segment_logsumexp = keeps_library(
+    _define(
+        LOGSUMEXP,
+        summary="The logarithm of the sum of `exp(data)` in each segment, without overflow.",
+        empty="-inf",
+        dtype=f"float32 for 16-bit floats, and else {_FLOAT_DTYPE}",
+        example="array([4.12692801,       -inf, 3.        ])",
+    )
 )
-segment_var = _define_spread(VAR, "The variance of each segment, accurate whatever its mean.")
-segment_std = _define_spread(STD, "The standard deviation of each segment, accurate whatever its mean.")
-segment_argmin = _define(
-    ARGMIN,
-    summary=_POSITION.format("least"),
-    empty="-1",
-    dtype="the library's default integer",
-    example="array([ 0, -1,  1])",
+segment_var = keeps_library(_define_spread(VAR, "The variance of each segment, accurate whatever its mean."))
+segment_std = keeps_library(_define_spread(STD, "The standard deviation of each segment, accurate whatever its mean."))
+segment_argmin = keeps_library(
+    _define(
+        ARGMIN,
+        summary=_POSITION.format("least"),
+        empty="-1",
+        dtype="the library's default integer",
+        example="array([ 0, -1,  1])",
+    )
 )
-segment_argmax = _define(
-    ARGMAX,
-    summary=_POSITION.format("greatest"),
-    empty="-1",
-    dtype="the library's default integer",
-    example="array([ 2, -1,  1])",
+segment_argmax = keeps_library(
+    _define(
+        ARGMAX,
+        summary=_POSITION.format("greatest"),
+        empty="-1",
+        dtype="the library's default integer",
+        example="array([ 2, -1,  1])",
+    )
 )
 
 
+@keeps_library
 @traceable(counts_ids)
 def segment_count(segment_ids: Any, num_segments: int | None = None, *, where: Any = None) -> Any:
     """The number of rows in each segment.

@@ -6,8 +6,10 @@ from .. import _operations as operations
 from .._libraries import apply, traceable
 from .arguments import as_indices, as_number, choice, constant, integer
 from .index import Mode
+from .signatures import keeps_library
 
 
+@keeps_library
 @traceable()
 def scatter(
     x: Any,

@@ -29,8 +29,8 @@ class Segments(Container):
     _offsets: Any
     #: Of the shape of the ids, for a grouping made from ids.
     _order: Any = None
-    #: The key of each segment, in rising order, for a grouping made from keys. Otherwise None.
     keys: Any = None
+    """The key of each segment, in rising order, for a grouping made from keys. Otherwise None."""
     #: The last offset, where the host knows it.
     _end: int | None = None
 

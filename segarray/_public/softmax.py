@@ -7,6 +7,7 @@ from .._libraries import apply, describe, library_of, traceable
 from .._operations.checks import check_real
 from .._types import Axis
 from .arguments import as_number, integer
+from .signatures import keeps_library
 
 _PARAMETERS = """x : array
     In any layout, and of any width. 16-bit floats are computed in float32.
@@ -85,26 +86,33 @@ def _define(name: str, summary: str, masked: str, example: str) -> Normalization
     return traceable()(normalize)
 
 
-softmax = _define(
-    "softmax",
-    "`exp(x)` over its sum along each row.",
-    "0",
-    "array([[0.269, 0.731],\n       [0.5  , 0.5  ]])",
+softmax = keeps_library(
+    _define(
+        "softmax",
+        "`exp(x)` over its sum along each row.",
+        "0",
+        "array([[0.269, 0.731],\n       [0.5  , 0.5  ]])",
+    )
 )
-softmin = _define(
-    "softmin",
-    "The softmax of `-x`.",
-    "0",
-    "array([[0.731, 0.269],\n       [0.5  , 0.5  ]])",
+softmin = keeps_library(
+    _define(
+        "softmin",
+        "The softmax of `-x`.",
+        "0",
+        "array([[0.731, 0.269],\n       [0.5  , 0.5  ]])",
+    )
 )
-log_softmax = _define(
-    "log_softmax",
-    "The logarithm of the softmax, without its underflow.",
-    "-inf",
-    "array([[-1.313, -0.313],\n       [-0.693, -0.693]])",
+log_softmax = keeps_library(
+    _define(
+        "log_softmax",
+        "The logarithm of the softmax, without its underflow.",
+        "-inf",
+        "array([[-1.313, -0.313],\n       [-0.693, -0.693]])",
+    )
 )
 
 
+@keeps_library
 @traceable()
 def logsumexp(
     x: Any,

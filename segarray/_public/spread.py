@@ -7,6 +7,7 @@ from .._faults import raise_pending
 from .._libraries import apply, read_integer, traceable
 from .arguments import constant, integer
 from .segments import Segments, counts_ids, unpack
+from .signatures import keeps_library
 
 _DOCSTRING = """{summary}
 
@@ -40,6 +41,7 @@ Examples
 """
 
 
+@keeps_library
 @traceable(counts_ids)
 def segment_softmax(
     data: Any, segment_ids: Any, num_segments: int | None = None, *, axis: int = 0, where: Any = None
@@ -47,6 +49,7 @@ def segment_softmax(
     return _normalize("softmax", data, segment_ids, num_segments, axis, where)
 
 
+@keeps_library
 @traceable(counts_ids)
 def segment_log_softmax(
     data: Any, segment_ids: Any, num_segments: int | None = None, *, axis: int = 0, where: Any = None
@@ -78,6 +81,7 @@ def _counts_rows(segment_ids: Any = None, **others: Any) -> bool:
     return isinstance(segment_ids, Segments) and segment_ids._order is None and segment_ids._end is None
 
 
+@keeps_library
 @traceable(_counts_rows)
 def segment_broadcast(values: Any, segment_ids: Any, *, axis: int = 0, fill_value: Any = 0) -> Any:
     """Give each row its segment's value.
