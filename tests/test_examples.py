@@ -1,5 +1,6 @@
 """The examples, run as a user runs them."""
 
+import runpy
 import subprocess
 import sys
 
@@ -8,17 +9,23 @@ import pytest
 
 EXPECTED = {
     "flights": ("336,776 flights in 6,936 hours; 9,430 have no arrival delay", "Matches pandas"),
+    "force_field": ("The second derivatives match torch's", "The force error fell"),
     "graph": ("50,000 nodes, 1,000,000 edges", "Matches the float64 reference"),
+    "graph_attention": ("The loss fell", "A second run gave identical bits"),
     "log_probabilities": ("temperature 0.7: token", "Matches the float64 reference"),
     "voxels": ("Un-pooled to (200000, 35)", "Matches NumPy"),
 }
 
 
 @pytest.fixture
-def run_example(pytestconfig, run_python):
+def run_example(pytestconfig, run_python, capsys):
     def run(name, *arguments):
+        path = pytestconfig.rootpath / "examples" / f"{name}.py"
+        if "import torch" in path.read_text():  # In this process, which has paid for that import already.
+            runpy.run_path(str(path), run_name="__main__")
+            return capsys.readouterr().out
         script = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
-        return run_python(script, pytestconfig.rootpath / "examples" / f"{name}.py", *arguments).stdout
+        return run_python(script, path, *arguments).stdout
 
     return run
 
