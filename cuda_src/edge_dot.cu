@@ -1,5 +1,5 @@
-// Dot products of the two rows that each edge names. A team of LANES lanes has one run of columns of a few edges.
-// With APART, each column is a run of its own, and a lane has VECTOR of them.
+// Dot products of the two rows that each edge names. A team of LANES lanes has one run of columns of a few edges at a
+// time. With APART, each column is a run of its own, and a lane has VECTOR of them.
 #include "collectives.cuh"
 #include "grouping.cuh"
 #include "match.cuh"
@@ -13,27 +13,36 @@ struct Arguments {
   const TARGET* targets;
   Match match;
   Result* result;
-  i64 edges, width, run, runs, left_rows, right_rows;
+  i64 edges, width, run, runs, rounds, left_rows, right_rows;
 };
 
 constexpr int SUMS = APART ? VECTOR : 1;
 
-extern "C" __global__ void __launch_bounds__(THREADS) edge_dot(const Arguments a) {
-  const u64 team = thread_in_grid() / LANES;
-  const u64 group = team >> 32 ? team / a.runs : u32(team) / u32(a.runs), run = team - group * a.runs;
-  const u32 member = threadIdx.x % LANES;
-  const i64 first = group * EDGES;
+// The ends of some edges. Those past the last repeat it.
+struct Ends {
+  SOURCE sources[EDGES];
+  TARGET targets[EDGES];
 
+  Ends(const Arguments& a, i64 first) {
+#pragma unroll
+    for (int i = 0; i < EDGES; ++i) {
+      const i64 edge = lesser(first + i, a.edges - 1);
+      sources[i] = load(a.sources + edge), targets[i] = load(a.targets + edge);
+    }
+  }
+};
+
+// Leaves in `ends` those of the next edges, which are on their way while these rows are.
+inline void multiply(const Arguments& a, Ends& ends, i64 first, i64 run) {
+  const u32 member = threadIdx.x % LANES;
   u32 sources[EDGES], targets[EDGES];
   bool found[EDGES];
 #pragma unroll
   for (int i = 0; i < EDGES; ++i) {
-    const i64 edge = lesser(first + i, a.edges - 1);
-    const auto source = load(a.sources + edge);
-    const auto target = load(a.targets + edge);
-    found[i] = first + i < a.edges && in_range(source, a.left_rows) && in_range(target, a.right_rows);
-    sources[i] = source, targets[i] = target;
+    found[i] = first + i < a.edges && in_range(ends.sources[i], a.left_rows) && in_range(ends.targets[i], a.right_rows);
+    sources[i] = ends.sources[i], targets[i] = ends.targets[i];
   }
+  ends = Ends(a, first + EDGES);
 
   // Edges often come sorted by target.
   const auto repeats = [&](int i) { return i && found[i] && found[i - 1] && targets[i] == targets[i - 1]; };
@@ -83,4 +92,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) edge_dot(const Arguments a
     const i64 edge = first + own + i;
     if (member < EDGES && edge < a.edges) store(a.result + (edge * a.runs + run) * SUMS, results);
   }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) edge_dot(const Arguments a) {
+  const i64 team = thread_in_grid() / LANES, group = team / a.runs, first = group * a.rounds * EDGES;
+  Ends ends(a, first);
+#pragma unroll 1
+  for (int round = 0; round < a.rounds; ++round) multiply(a, ends, first + round * EDGES, team - group * a.runs);
 }

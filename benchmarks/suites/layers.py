@@ -23,11 +23,14 @@ _TOLERANCE = 1e-3
 
 
 def attention(x, weights, sources, by_source, by_target):
-    features = linear(x, weights["lin.weight"]).view(len(x), HEADS, -1)
-    scores = sa.segment_broadcast((features * weights["att_src"]).sum(-1), by_source)
-    scores = scores + sa.segment_broadcast((features * weights["att_dst"]).sum(-1), by_target)
+    features = linear(x, weights["lin.weight"])
+    # Both ends' scores as one block-diagonal product. As a multiply and a sum, their gradient crashes Inductor 2.11.
+    blocks = torch.stack([weights["att_src"], weights["att_dst"]]) * torch.eye(HEADS, device=x.device)[:, :, None]
+    at_source, at_target = linear(features, blocks.view(2 * HEADS, WIDTH)).split(HEADS, 1)
+    scores = sa.segment_broadcast(at_source, by_source) + sa.segment_broadcast(at_target, by_target)
+    by_head = features.view(len(x), HEADS, -1)
     shares = sa.segment_softmax(leaky_relu(scores, 0.2, inplace=True), by_target)
-    return sa.gather_reduce(features, sources, by_target, weights=shares).flatten(1) + weights["bias"]
+    return sa.gather_reduce(by_head, sources, by_target, weights=shares).flatten(1) + weights["bias"]
 
 
 def sage(x, weights, sources, by_source, by_target):

@@ -8,9 +8,11 @@ from .program import Operand, Program, ceil_power_of_two, divide_up
 from .reduce import gathered_rows, reduce_by_ids
 from .rows import Match, modifier
 
-_THREADS = 256
+#: Threads in a block, and blocks on a multiprocessor.
+_THREADS, _BLOCKS = 256, 3
 #: In flight in each thread, unless it needs many registers for each.
-_EDGES = 8
+_EDGES = 4
+_MOST_ROUNDS = 16
 
 
 def _match(program: Program, inner: int, repeat: int, *inputs: Operand | None) -> Match:
@@ -51,6 +53,7 @@ def plan_dot(program: Program, primitive: EdgeDot, *inputs: Operand) -> None:
         "edge_dot",
         _THREADS,
         0,
+        BLOCKS=_BLOCKS,
         LEFT=left.layout.dtype,
         RIGHT=right.layout.dtype,
         SOURCE=sources.layout.dtype,
@@ -63,10 +66,12 @@ def plan_dot(program: Program, primitive: EdgeDot, *inputs: Operand) -> None:
         EDGES=edges,
         **match.defines(),
     )
+    # Several waves of blocks, so that the last costs little.
+    rounds = min(divide_up(primitive.edges * runs * lanes, 8 * edges * _THREADS * kernel.resident_blocks), _MOST_ROUNDS)
     program.launch(
         kernel,
-        divide_up(divide_up(primitive.edges, edges) * runs * lanes, _THREADS),
+        divide_up(divide_up(primitive.edges, edges * rounds) * runs * lanes, _THREADS),
         *(left.pointer, right.pointer, sources.pointer, targets.pointer, *match.fields(), result.pointer),
-        *(primitive.edges, primitive.inner, vector if apart else run, runs),
+        *(primitive.edges, primitive.inner, vector if apart else run, runs, rounds),
         *(left.layout.shape[0], right.layout.shape[0]),
     )
