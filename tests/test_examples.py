@@ -3,9 +3,11 @@
 import runpy
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 EXPECTED = {
     "flights": ("336,776 flights in 6,936 hours; 9,430 have no arrival delay", "Matches pandas"),
@@ -18,10 +20,12 @@ EXPECTED = {
 
 
 @pytest.fixture
-def run_example(pytestconfig, run_python, capsys):
+def run_example(pytestconfig, run_python, capsys, request):
     def run(name, *arguments):
         path = pytestconfig.rootpath / "examples" / f"{name}.py"
         if "import torch" in path.read_text():  # In this process, which has paid for that import already.
+            request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+            torch.set_num_threads(1)  # On busy cores, torch's waiting threads would take most of the time.
             runpy.run_path(str(path), run_name="__main__")
             return capsys.readouterr().out
         script = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"

@@ -1,6 +1,6 @@
 """The types that a user's checker sees."""
 
-from mypy import api
+import pytest
 
 import segarray as sa
 
@@ -70,6 +70,7 @@ def test_every_function_is_checked():
 
 
 def test_a_result_has_the_type_of_its_first_array(tmp_path, monkeypatch, pytestconfig):
+    api = pytest.importorskip("mypy.api")
     lines = [IMPORTS, SPECIAL_CASES]
     for number, (given, result) in enumerate(RESULTS.items()):
         lines.append(f"def check_{number}(x: {given}) -> None:")
