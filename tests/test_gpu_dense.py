@@ -8,7 +8,7 @@ from conformance import reference
 from conformance.cases import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT8, indices, logits
 from conformance.checks import assert_equal, check_same_bits_on_every_run, refuses
 from conformance.regimes import boundary_shapes, device_of
-from segarray._libraries import dispatch, gpu
+from segarray._libraries import dispatch, gpu, resizing
 from tests.test_gpu import (
     capture,
     on_eager,
@@ -98,6 +98,7 @@ def device(request, target, monkeypatch):
     def forget_plans():
         dispatch.shortcuts.clear()
         gpu._prepare.cache_clear()
+        resizing._family.cache_clear()
 
     if request.param == "without-clusters":
         monkeypatch.setattr("segarray._cuda.softmax.has_clusters", lambda *_: False)

@@ -18,6 +18,7 @@ _LEAST_TRIED_ROWS = 1 << 19
 _MOST_CACHED_ROW_BYTES = 128
 
 _DIRECT_TABLE_BYTES = 96 << 10
+_TABLE_STEP = 16 << 10
 _HASHED_TABLE_BYTES = 32 << 10
 _MOST_COPIES = 128
 _HASHED_COPIES = 16
@@ -107,7 +108,8 @@ def table_of(cells: Cells, shared_bytes: int) -> Table:
     teams = 32 // cells.lanes
     if copies := min(_DIRECT_TABLE_BYTES, shared_bytes) // (cells.keys * slot_bytes):
         copies = floor_power_of_two(min(copies, _MOST_COPIES, teams * _THREADS // 32))
-        return Table(cells.keys, copies, 0, cells.keys * copies * slot_bytes)
+        # In steps, so that one plan serves many numbers of segments.
+        return Table(cells.keys, copies, 0, divide_up(cells.keys * copies * slot_bytes, _TABLE_STEP) * _TABLE_STEP)
     copies = floor_power_of_two(min(_HASHED_COPIES, teams))
     slots = floor_power_of_two(_HASHED_TABLE_BYTES // (copies * slot_bytes))
     return Table(slots, copies, 33 - slots.bit_length(), slots * (copies * slot_bytes + 4))

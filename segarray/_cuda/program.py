@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,10 @@ class Operand(NamedTuple):
 
 #: A field of a kernel's `Arguments`. Each takes 8 bytes; None is a null pointer.
 Argument = int | Pointer | None
+
+
+#: A launch's blocks, its words, and for each pointer its word, slot and offset.
+_Arguments = tuple[int, list[int], list[tuple[int, int, int]]]
 
 
 def divide_up(count: int, divisor: int) -> int:
@@ -81,11 +85,13 @@ class Program:
         self.inputs = [layout and Operand(Pointer(slot), layout) for slot, layout in enumerate(layouts)]
         inputs = len(layouts)
         self.results = [Operand(Pointer(inputs + i), Layout.dense(*spec)) for i, spec in enumerate(primitive.results)]
+        self.result_specs = list(primitive.results)
         self.scratch_bytes = self._scratch_used = 0
         #: Inputs, by slot, that their owner must first copy to a dense array of this shape and dtype.
         self.copies: dict[int, Spec] = {}
         self._scratch_slot = inputs + len(self.results)
-        self._launches: list[tuple[Launcher, array[int], list[tuple[int, int, int]]]] = []
+        self._kernels: list[tuple[Kernel, bool]] = []
+        self._arguments: list[_Arguments] = []
 
     def dense(self, operand: Operand, dtype: DType | None = None, shape: Shape | None = None) -> Operand:
         """`operand` as a C-contiguous array of `dtype`, broadcast to `shape`, through a copy if it is not one."""
@@ -115,7 +121,7 @@ class Program:
         return Operand(self.scratch(layout.size * dtype.itemsize), layout)
 
     def kernel(self, name: str, threads: int, shared: int = 0, **defines: DType | str | int) -> Kernel:
-        return self.device.kernel(_variant(name, threads, *defines.items()), threads, shared)
+        return self.device.kernel(_variant(name, threads, *defines.items()), threads, int(shared))
 
     def fault(
         self, error: type[Exception], template: str, bound: int = 0, unsigned: bool = False
@@ -126,13 +132,38 @@ class Program:
 
     def launch(self, kernel: Kernel, blocks: int, *arguments: Argument, cooperative: bool = False) -> None:
         # The first word will point at the rest, which is the driver's form for a list of one argument.
-        words, pointers = array("q", [0]), []
+        words, pointers = [0], []
         for value in arguments:
             if isinstance(value, Pointer):
                 pointers.append((len(words), *value))
                 value = 0
-            words.append(value or 0)
-        self._launches.append((self.device.launcher(kernel, blocks, cooperative), words, pointers))
+            words.append(0 if value is None else value)
+        self._kernels.append((kernel, cooperative))
+        self._arguments.append((blocks, words, pointers))
+
+    def sizes(self) -> tuple[list[Shape], list[Shape], int, list[_Arguments]]:
+        """All that can differ between two programs of the same launches."""
+        results, copies = ([spec.shape for spec in specs] for specs in (self.result_specs, self.copies.values()))
+        return results, copies, self.scratch_bytes, self._arguments
+
+    def resized(
+        self, results: list[Shape], copies: list[Shape], scratch_bytes: int, arguments: list[_Arguments]
+    ) -> "Program":
+        """One that can only be run: its `primitive`, `inputs` and `results` keep their old sizes."""
+        other = object.__new__(Program)
+        other.__dict__.update(self.__dict__, scratch_bytes=scratch_bytes, _arguments=arguments)
+        other.__dict__.pop("_launches", None)
+        other.result_specs = [Spec(shape, old.dtype) for shape, old in zip(results, self.result_specs, strict=True)]
+        pairs = zip(copies, self.copies.items(), strict=True)
+        other.copies = {slot: Spec(shape, old.dtype) for shape, (slot, old) in pairs}
+        return other
+
+    @cached_property
+    def _launches(self) -> list[tuple[Launcher, "array[int]", list[tuple[int, int, int]]]]:
+        return [
+            (self.device.launcher(kernel, blocks, cooperative), array("q", words), pointers)
+            for (kernel, cooperative), (blocks, words, pointers) in zip(self._kernels, self._arguments, strict=True)
+        ]
 
     def run(self, stream: int, addresses: Sequence[int]) -> None:
         for launch, template, pointers in self._launches:

@@ -146,7 +146,7 @@ class Rows(NamedTuple):
     def vector(self, longest: int) -> int:
         """The most columns, up to a power of two, that one load of each input can move."""
         outer_stride, row_stride, column_stride = self.strides
-        counts = [longest if column_stride == 1 else 1, self.width, row_stride, outer_stride]
+        counts = [longest if column_stride == 1 else 1, self.width, row_stride, outer_stride if self.outer > 1 else 0]
         counts += [each.longest_vector() for each in (self.mask, self.weights) if each]
         return vector_length(self.dtype.itemsize, self.misalignment, *counts, *self.match.vector_limits())
 

@@ -160,7 +160,10 @@ class Library(ABC):
         """Tells the library that a kernel has changed `out`."""
 
     def signature(self, x: Any) -> object:
-        """All that a runner depends on, read cheaply. It is None unless `x` is a plain array of this library."""
+        """All that a runner depends on, read cheaply. It is None unless `x` is a plain array of this library.
+
+        For a GPU array it is a tuple that starts with the shape.
+        """
         return None
 
     def signatures(self, arrays: Sequence[Any], out: Any) -> tuple[object, ...] | None:
@@ -261,7 +264,7 @@ class EagerGpuLibrary(GpuLibrary):
     def runner(self, program: Program) -> Runner:
         # A small call is mostly this function, so all that it needs is looked up here.
         is_current, index, launch = program.device.is_current, program.device.index, program.run
-        makers = [self.allocator(spec) for spec in program.primitive.results]
+        makers = [self.allocator(spec) for spec in program.result_specs]
         readers = [(each.pointer.slot, self._reader(each.layout)) for each in program.inputs if each]
         nulls = [0] * len(program.inputs)
         copies, scratch_bytes, address, get_stream = program.copies, program.scratch_bytes, self.address, self.stream

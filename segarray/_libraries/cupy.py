@@ -32,7 +32,7 @@ class CuPy(EagerGpuLibrary):
         if not isinstance(x, cupy.ndarray):
             return None
         memory = x.data
-        return x.dtype, x.shape, x.strides, memory.device_id, memory.ptr & 15
+        return x.shape, x.dtype, x.strides, memory.device_id, memory.ptr & 15
 
     def layout(self, x: Any) -> Layout:
         strides = tuple(stride // x.itemsize for stride in x.strides)

@@ -11,6 +11,7 @@ from .._operations import Operation
 from . import gpu, host
 from .base import HOST, MOST_PLANS, NUMBERS, Library, Runner, check_devices, device_name
 from .registry import by_type, library_of
+from .resizing import Family, family_of
 
 backend: ContextVar[str] = ContextVar("segarray_backend", default="cpu")
 
@@ -33,14 +34,19 @@ def apply(
     for record in _fault_records:
         if record.site.value:
             _faults.raise_pending()
-    key = operation, options, owner.signatures(arrays, out)
+    signatures = owner.signatures(arrays, out)
+    key = operation, options, signatures
     try:
         run = shortcuts.get(key)
     except TypeError:  # A symbolic size has no hash.
-        run = None
+        run = signatures = None
     if run is None:
-        results, run = _check_and_run(owner, operation, options, arrays, out, values)
-        if run and key[2]:
+        family, sizes = family_of(operation, options, signatures) if signatures and out is None else (None, ())
+        if family and (run := family.runner(sizes)):
+            results = run(arrays, None)
+        else:
+            results, run = _check_and_run(owner, operation, options, arrays, out, values, family)
+        if run and signatures:
             with _shortcuts_lock:
                 shortcuts[key] = run
                 if len(shortcuts) > MOST_PLANS:
@@ -61,7 +67,13 @@ def shortcut(operation: Operation, options: tuple[Hashable, ...], arrays: Sequen
 
 
 def _check_and_run(
-    owner: Library, operation: Operation, options: tuple[Hashable, ...], arrays: Sequence[Any], out: Any, values: int
+    owner: Library,
+    operation: Operation,
+    options: tuple[Hashable, ...],
+    arrays: Sequence[Any],
+    out: Any,
+    values: int,
+    family: Family | None,
 ) -> tuple[Sequence[Any], Runner | None]:
     """The results, and a runner for all calls whose arrays have the same signatures, if there is one."""
     for x in (*arrays, out):
@@ -87,7 +99,7 @@ def _check_and_run(
         run = _host_runner(owner, operation, options, arrays)
         results = run(arrays, out)
     else:
-        results, run = gpu.apply(owner, device, operation, options, arrays, out)
+        results, run = gpu.apply(owner, device, operation, options, arrays, out, family)
     if out is None:
         return results, run
     owner.mark_written(out)

@@ -12,11 +12,12 @@ from .._cuda.layout import Layout
 from .._cuda.program import Program
 from .._operations import Operation
 from .._types import Defaults, Spec, supported
-from .base import HOST, MOST_PLANS, NUMBERS, GpuLibrary, Library, Runner, primitive_of
+from .base import HOST, MOST_PLANS, NUMBERS, EagerGpuLibrary, GpuLibrary, Library, Runner, primitive_of
 from .host import View, check_view
 from .inspection import describe
 from .outputs import check_out
 from .registry import library_of
+from .resizing import Family
 
 
 @lru_cache(maxsize=MOST_PLANS)
@@ -90,6 +91,7 @@ def apply(
     options: tuple[Hashable, ...],
     arrays: Sequence[Any],
     out: Any,
+    family: Family | None,
 ) -> tuple[Sequence[Any], Runner | None]:
     """The results, and the runner if it took the arrays as they are."""
     engine, defaults = owner.engine(), owner.defaults(arrays[0])
@@ -106,8 +108,10 @@ def apply(
             raise ValueError("out is not aligned to its dtype")
         run = _writing_into(engine, program, run, engine.layout(target))
     results = run(inputs, target)
-    if is_native:
-        return results, run if all(map(is_, arrays, inputs)) else None
+    if is_native and all(map(is_, arrays, inputs)):
+        if family and isinstance(engine, EagerGpuLibrary):
+            family.learn(engine, program, defaults, operation, options)
+        return results, run
     if any(_is_on_gpu(x) and library_of(x) is not engine for x in given):
         engine.hold((inputs, target), device)
     return results if out is not None else [owner.from_engine(result, arrays[0]) for result in results], None

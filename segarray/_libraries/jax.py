@@ -188,7 +188,7 @@ class Jax(GpuLibrary):
     def signature(self, x: Any) -> object:
         if not isinstance(x, jax.Array) or isinstance(x, Tracer) or _uses_xla():
             return None
-        return x.dtype, x.shape, x.sharding, jax.config.jax_enable_x64
+        return x.shape, x.dtype, x.sharding, jax.config.jax_enable_x64
 
     def layout(self, x: Any) -> Layout:
         return Layout(x.shape, supported(x.dtype), dense_strides(x.shape), 0)

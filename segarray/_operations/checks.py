@@ -2,6 +2,7 @@
 
 import cmath
 from itertools import zip_longest
+from numbers import Integral
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from .._types import BOOL, COMPLEX_PARTS, FLOAT64, INTEGERS, SIZE_LIMIT, DType, 
 
 
 def exceeds(count: int, limit: int) -> bool:
-    """False for a symbol, which is checked when the compiled program runs."""
-    return isinstance(count, int) and count > limit
+    """False for a compiler's symbol, which is checked when the compiled program runs."""
+    return isinstance(count, (int, Integral)) and count > limit
 
 
 def within_limit(count: int, what: str) -> int:

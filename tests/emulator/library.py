@@ -110,7 +110,7 @@ class Emulated(EagerGpuLibrary):
     def signature(self, x: Any) -> Hashable:
         if not isinstance(x, Array):
             return None
-        return Array, x.dtype, x.shape, x.view.strides, x.device, self.address(x) % VECTOR_BYTES
+        return x.shape, Array, x.dtype, x.view.strides, x.device, self.address(x) % VECTOR_BYTES
 
     def layout(self, x: Array) -> Layout:
         strides = tuple(stride // x.dtype.itemsize for stride in x.view.strides)
