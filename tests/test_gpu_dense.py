@@ -97,7 +97,7 @@ def test_a_captured_call_replays_on_new_inputs(target, form):
 def device(request, target, monkeypatch):
     def forget_plans():
         dispatch.shortcuts.clear()
-        gpu._prepare.cache_clear()
+        gpu._prepared.cache_clear()
         resizing._family.cache_clear()
 
     if request.param == "without-clusters":

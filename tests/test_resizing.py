@@ -46,7 +46,7 @@ CALLS = {
 
 def planned(name, rows, count):
     """Each program of a call, with its operation and options."""
-    with mock.patch.object(gpu, "_prepare", wraps=gpu._prepare) as prepare:
+    with mock.patch.object(gpu, "_prepared", wraps=gpu._prepared) as prepare:
         CALLS[name]((device := Gpu()).array, rows, count)
     return [(program, *call.args[3:5]) for program, call in zip(device.programs, prepare.call_args_list, strict=True)]
 

@@ -177,7 +177,7 @@ def _plan_rows(
     count, width = (math.prod(axis.size for axis in axes) for axes in (rows, columns))
     vector, across, lanes, peels = _packing(rows, columns, operands, itemsize)
     pack_rows, along = (vector, rows[0]) if across else (1, columns[0])
-    resident_threads = _resident_threads(job.compute, job.is_plain and pack_rows == 1)
+    resident_threads = _resident_threads(job.compute, job.is_plain and not across)
     problem = Problem(
         count // pack_rows,
         width * pack_rows // vector,

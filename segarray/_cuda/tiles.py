@@ -23,6 +23,8 @@ _LEAST_NARROW_ELEMENTS = 128
 
 #: Threads in a block, and blocks on a multiprocessor.
 _WIDE_SHAPE = 256, 2
+#: Single elements take fewer registers, and need more threads to keep memory busy.
+_SCALAR_WIDE_SHAPE = 256, 3
 _NARROW_SHAPE = 256, 4
 _STAGED_SHAPE = 256, 4
 _STAGE_BYTES = 32 << 10
@@ -120,7 +122,8 @@ def _walk_wide(program: Program, rows: Rows) -> Walk:
     # No more states than stay in registers.
     longest = min(32 // rows.accumulator.itemsize, floor_power_of_two(64 // rows.state_bytes))
     vector = rows.vector(longest)
-    kernel = _kernel(program, rows, "reduce_wide", _WIDE_SHAPE, VECTOR=vector)
+    shape = _SCALAR_WIDE_SHAPE if vector == 1 and rows.is_plain and rows.dtype.itemsize <= 4 else _WIDE_SHAPE
+    kernel = _kernel(program, rows, "reduce_wide", shape, VECTOR=vector)
     lanes, most_lanes, slice_by_slice = rows.width // vector, 32, False
     if rows.gathering and rows.rows > 2 * rows.gathering.bound:
         cached = int(program.device.cache_bytes * _CACHE_SHARE) // max(rows.gathering.bound, 1)

@@ -20,7 +20,6 @@ from .registry import library_of
 from .resizing import Family
 
 
-@lru_cache(maxsize=MOST_PLANS)
 def _prepare(
     engine: GpuLibrary,
     device: int,
@@ -29,11 +28,15 @@ def _prepare(
     options: tuple[Hashable, ...],
     *layouts: Layout | None,
 ) -> tuple[Program, Runner]:
-    primitive = primitive_of(defaults, operation, options, *[layout and layout.spec for layout in layouts])
+    primitive = operation(defaults, *[layout and layout.spec for layout in layouts], *options)
     from .._cuda.plans import plan
 
     program = plan(engine.open_device(device), primitive, layouts)
     return program, engine.runner(program)
+
+
+#: For calls whose arrays must be converted. The runners of the others are kept as shortcuts.
+_prepared = lru_cache(maxsize=MOST_PLANS)(_prepare)
 
 
 def _upload(engine: GpuLibrary, view: View, device: int) -> Any:
@@ -101,14 +104,16 @@ def apply(
         # Refuse bad arguments before anything is copied.
         primitive_of(defaults, operation, options, *[x if x is None else describe(x) for x in arrays])
     inputs = [_adopt(engine, x, device) for x in arrays]
-    program, run = _prepare(engine, device, defaults, operation, options, *[_layout(engine, x) for x in inputs])
+    is_direct = is_native and all(map(is_, arrays, inputs))
+    prepare = _prepare if is_direct and engine.signatures(arrays, out) else _prepared
+    program, run = prepare(engine, device, defaults, operation, options, *[_layout(engine, x) for x in inputs])
     target = _adopt(engine, out, device)
     if out is not None:
         if owner is engine and target is not out:
             raise ValueError("out is not aligned to its dtype")
         run = _writing_into(engine, program, run, engine.layout(target))
     results = run(inputs, target)
-    if is_native and all(map(is_, arrays, inputs)):
+    if is_direct:
         if family and isinstance(engine, EagerGpuLibrary):
             family.learn(engine, program, defaults, operation, options)
         return results, run
@@ -142,7 +147,7 @@ def apply_to_host_arrays(
     engine, device = host_engine()
     inputs = [view if view is None else _upload(engine, view, device) for view in views]
     layouts = [x if x is None else engine.layout(x) for x in inputs]
-    _, run = _prepare(engine, device, defaults, operation, options, *layouts)
+    _, run = _prepared(engine, device, defaults, operation, options, *layouts)
     held = _upload(engine, out, device) if out is not None and primitive.reads_result else None
     results = [engine.to_numpy(result) for result in run(inputs, held)]
     _faults.raise_pending()

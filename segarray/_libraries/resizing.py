@@ -32,9 +32,9 @@ class Family:
     def learn(
         self, engine: EagerGpuLibrary, program: Program, defaults: Defaults, operation: Operation, options: Options
     ) -> None:
-        """From a call that had to be planned. A recording costs some twenty plans, so it is made ever more seldom."""
+        """From a call that had to be planned. A recording costs some twenty plans, so in the end it is made seldom."""
         self._misses += 1
-        if self._misses >= 4 and self._misses.bit_count() == 1:
+        if self._misses % 4 == 0 and (self._misses <= 4 * _MOST_RECORDINGS or self._misses.bit_count() == 1):
             self._recordings.appendleft((record(program, defaults, operation, options), program, engine))
 
 

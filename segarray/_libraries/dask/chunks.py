@@ -7,7 +7,7 @@ import array_api_compat
 import numpy as np
 
 from ... import _operations as operations
-from ..._operations import Operation
+from ..._operations import Operation, parameters
 from ..._types import FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, Shape
 from ..dispatch import apply
 
@@ -20,7 +20,9 @@ def namespace(x: Any) -> Any:
 
 
 def run(operation: Operation, options: tuple[Hashable, ...], *arrays: Any) -> Any:
-    return apply(operation, options, arrays)[0]
+    """Options that are left off the end get their defaults."""
+    _, names, _, defaults = parameters(operation)
+    return apply(operation, (*options, *[defaults[name] for name in names[len(options) :]]), arrays)[0]
 
 
 def cast(x: Any, dtype: DType) -> Any:
