@@ -10,7 +10,6 @@ from ... import _faults
 from ... import _operations as operations
 from ..._primitives import BAD_COVER, BAD_GROUPING, BAD_ID, IN_PLACE, INVALID, PERMUTED
 from ..._types import INT32, INT64
-from ..dispatch import apply
 from .chunks import Place, checked, namespace, run
 from .graphs import Block, Chunks, Job, Layer, block_at, chunk_of, chunked, map_chunks, own_chunks, places, reached
 
@@ -58,7 +57,7 @@ def group_ids(job: Job, ids: Any) -> tuple[Any, LazyOrder]:
     if job.primitive.strict:
         check = partial(checked, bound=count, wraps=False, message=error_text(BAD_ID, job))
         ids = map_chunks("check_ids", check, own_chunks(ids, 0), job.meta(INT64), (ids, range(ids.ndim)))
-    (counts,) = apply(operations.segment_count, (False, count), (ids, None, None))
+    counts = run(operations.segment_count, (False, count), ids, None, None)
     return on_whole(job, _offsets_of_counts, counts), LazyOrder(ids)
 
 
