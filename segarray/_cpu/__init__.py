@@ -10,7 +10,7 @@ from . import affine, edge_dot, faults, gather_reduce, group, lookup, pool, redu
 _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     primitives.GroupIds: group.plan_ids,
     primitives.GroupRuns: group.plan_runs,
-    primitives.SegmentCount: group.plan_count,
+    primitives.SegmentCount: reduce.plan_count,
     primitives.SegmentIds: group.plan_row_ids,
     primitives.SegmentReduce: reduce.plan,
     primitives.SegmentSoftmax: rewrite.plan_softmax,

@@ -14,7 +14,7 @@ import numpy as np
 from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
 from .._types import FLOAT64, FLOATS, INT32, SIZE_LIMIT, DType
 from .compiler import inline
-from .exp import exp, join_exponent, log, merge_exponentials, overflow, split_exponent
+from .exp import exp, exponent_splitter, join_exponent, log, merge_exponentials, overflow
 from .runs import Function, Reader, Run
 from .vectors import (
     add,
@@ -82,16 +82,17 @@ def _plain(reduction: Reduction, reader: Reader) -> Arithmetic:
     )
 
 
-def product(reader: Reader, split: Function = split_exponent) -> Arithmetic:
+def product(reader: Reader, split: Function | None = None) -> Arithmetic:
     """For floats the state is a mantissa and an exponent, so that no part overflows before the rest is in."""
     if reader.accumulator not in FLOATS:
         return _plain(PROD, reader)
+    split, split_normal = split or exponent_splitter(reader.data == FLOAT64), exponent_splitter(False)
     multiply_mantissas = reader.sweep(multiply, np.float64(1), inline(lambda value, _, __: split(value)[0]))
     add_exponents = reader.sweep(add, np.float64(0), inline(lambda value, _, __: split(value)[1]), False)
 
     @inline
     def scaled(mantissa: Any, exponent: Any) -> Any:
-        parts = split_exponent(mantissa)
+        parts = split_normal(mantissa)
         return parts[0], add(exponent, parts[1])
 
     return Arithmetic(
@@ -211,11 +212,6 @@ ARITHMETIC: dict[Reduction, Callable[[Reader], Arithmetic]] = {
 
 #: Rows up to this wide get a kernel for their exact width.
 NARROW = 8
-
-
-def lanes_for(width: int, most: int) -> int:
-    """The columns in one block. A row's last block overlaps the one before, so that none is partial."""
-    return width if width <= NARROW else min(1 << width.bit_length() - 1, most)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Exponentials, logarithms and exponents of vectors. The C library's take one element at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -87,41 +88,51 @@ def merge_exponentials(top: Any, total: Any, next_top: Any, next_total: Any) -> 
     return if_greater(rise, one, next_top, top), multiply_add(rescaled, factor, kept)
 
 
-@operation
-def split_exponent(vector: Vector) -> Any:
-    """`(mantissa, exponent)` of float64 values, as `math.frexp` gives them, but both as floats."""
+#: Added to a whole float64 of up to 51 bits, it leaves that number in the low bits. AVX2 has no such conversion.
+_WHOLE = 1.5 * 2.0**52
 
-    def emit(context: Any, builder: Any, x: Any) -> Any:
-        def field_of(bits: Any) -> Any:
-            return builder.and_(builder.lshr(bits, constant(bits, 52)), constant(bits, 0x7FF))
 
-        field = field_of(_bits(builder, x, FLOAT64))
-        is_tiny = builder.icmp_unsigned("==", field, constant(field, 0))
-        bits = _bits(builder, builder.select(is_tiny, builder.fmul(x, constant(x, 2.0**64)), x), FLOAT64)
-        field = field_of(bits)
-        # Zeros, infinities and NaN stay as they are.
-        is_number = builder.icmp_unsigned("<", builder.sub(field, constant(field, 1)), constant(field, 0x7FE))
-        shift = builder.select(is_number, builder.sub(field, constant(field, 1022)), constant(field, 0))
-        mantissa = builder.bitcast(builder.sub(bits, builder.shl(shift, constant(shift, 52))), x.type)
-        lift = builder.select(is_tiny, constant(x, 64.0), constant(x, 0.0))
-        exponent = builder.fsub(builder.sitofp(shift, x.type), lift)
-        return context.make_tuple(builder, types.UniTuple(vector, 2), (mantissa, exponent))
+@cache
+def exponent_splitter(has_subnormals: bool) -> Callable[..., Any]:
+    def split_exponent(vector: Vector) -> Any:
+        """`(mantissa, exponent)` of float64 values, as `math.frexp` gives them, but both as floats."""
 
-    return types.UniTuple(vector, 2), emit
+        def emit(context: Any, builder: Any, x: Any) -> Any:
+            def masked(value: Any, kept: int, added: int) -> Any:
+                bits = _bits(builder, value, FLOAT64)
+                return builder.bitcast(
+                    builder.or_(builder.and_(bits, constant(bits, kept)), constant(bits, added)), x.type
+                )
+
+            bias = constant(x, 2.0**52 + 1022)
+            if has_subnormals:
+                is_tiny = builder.fcmp_ordered("<", masked(x, 2**63 - 1, 0), constant(x, 2.0**-1022))
+                x = builder.select(is_tiny, builder.fmul(x, constant(x, 2.0**64)), x)
+                bias = builder.select(is_tiny, constant(x, 2.0**52 + 1022 + 64), bias)
+            bits = _bits(builder, x, FLOAT64)
+            field = masked(builder.lshr(bits, constant(bits, 52)), 0x7FF, 1075 << 52)
+            # Zeros, infinities and NaN stay as they are, and no exponent can change them.
+            is_special = builder.fcmp_unordered("==", x, builder.fmul(x, constant(x, 0.5)))
+            mantissa = builder.select(is_special, x, masked(x, ~(0x7FF << 52), 1022 << 52))
+            return context.make_tuple(builder, types.UniTuple(vector, 2), (mantissa, builder.fsub(field, bias)))
+
+        return types.UniTuple(vector, 2), emit
+
+    return operation(split_exponent)
 
 
 @operation
 def join_exponent(vector: Vector, exponents: Vector) -> Any:
     """`mantissa * 2^exponent` in float64, for a mantissa near 1 and any whole exponent."""
 
-    def emit(context: Any, builder: Any, mantissa: Any, exponent: Any) -> Any:
-        left = builder.fptosi(exponent, _bits(builder, mantissa, FLOAT64).type)
+    def emit(context: Any, builder: Any, mantissa: Any, left: Any) -> Any:
         # No one factor spans the range, subnormals included.
-        for _ in range(3):
-            step = builder.select(builder.icmp_signed(">", left, constant(left, 700)), constant(left, 700), left)
-            step = builder.select(builder.icmp_signed("<", step, constant(step, -700)), constant(step, -700), step)
-            power = builder.shl(builder.add(step, constant(step, 1023)), constant(step, 52))
-            mantissa, left = builder.fmul(mantissa, builder.bitcast(power, mantissa.type)), builder.sub(left, step)
+        for _ in range(2):
+            step = builder.select(builder.fcmp_ordered(">", left, constant(left, 700)), constant(left, 700), left)
+            step = builder.select(builder.fcmp_ordered("<", step, constant(step, -700)), constant(step, -700), step)
+            field = _bits(builder, builder.fadd(step, constant(step, _WHOLE + 1023)), FLOAT64)
+            power = builder.bitcast(builder.shl(field, constant(field, 52)), mantissa.type)
+            mantissa, left = builder.fmul(mantissa, power), builder.fsub(left, step)
         return mantissa
 
     return vector, emit

@@ -7,7 +7,8 @@ import numpy as np
 
 from .._primitives import BAD_INDEX, IN_PLACE, EdgeSum, GatherReduce
 from .._types import INT32, Spec
-from . import reduce_tiles
+from . import reduce_tables, reduce_tiles
+from .arithmetic import NARROW
 from .faults import spoiling
 from .group import Array, all_within, dense_ids, grouping_of, id_dtype, keep_rows
 from .reduce import describe, readable
@@ -26,17 +27,22 @@ def plan(
     table: Spec,
     weights: Spec | None,
     indices: Spec,
+    ids: Spec | None,
     *grouping: Spec | None,
     matching: Matching | None = None,
 ) -> Callable[..., None]:
     rows, inner, segments, bound = primitive.rows, primitive.inner, primitive.num_segments, table.shape[0]
-    by_tiles = None
+    by_tiles = by_tables = None
     if rows * inner * segments * bound:
         variant, parts, fill = describe(primitive)
         repeats = primitive.weight_repeat * parts if weights else 1, getattr(primitive, "match_repeat", 1)
         index_dtype, weight_dtype = id_dtype(indices.dtype.itemsize), weights and weights.dtype
-        reader = Reader(variant.accumulator, indices=index_dtype, weights=weight_dtype, matching=matching)
+        reader = Reader(variant.data, variant.accumulator, indices=index_dtype, weights=weight_dtype, matching=matching)
         by_tiles = reduce_tiles.plan(variant, (1, rows, inner * parts), segments, fill, 0, reader, bound, repeats)
+        has_plain_rows = not matching and (not weights or primitive.weight_repeat == inner) and inner * parts <= NARROW
+        if ids and has_plain_rows and rows > reduce_tables.FEW_ROWS:
+            sizes, gathering = ((1, rows, inner * parts), segments), (index_dtype, weight_dtype, bound)
+            by_tables = reduce_tables.plan(variant, *sizes, fill, max(ids.dtype.itemsize, 4), True, gathering)
 
     def gather_reduce(
         table: Array,
@@ -48,17 +54,23 @@ def plan(
         result: Array,
         match: tuple[Array | None, ...] = (None, None, None),
     ) -> None:
-        if primitive.bag_size is None:
-            offsets, order = grouping_of(primitive, ids, offsets, order)
-        else:
-            offsets = _bag_offsets(segments, primitive.bag_size)
-        words, fault = dense_ids(indices), np.zeros(1, INT32)
-        # The kernel notices a bad index, so a strict call need not look for one first.
+        words, weights, fault, inside = dense_ids(indices), dense(weights), np.zeros(1, INT32), None
+        rows_of_table = readable(table, (1, bound, inner), primitive.operand)
+        # The kernels notice a bad index, so a strict call need not look for one first.
         if not primitive.strict and not all_within(words, 0, bound):
-            offsets, order = keep_rows(offsets, order, (indices >= 0) & (indices < bound), rows)
+            inside = (indices >= 0) & (indices < bound)
+        if by_tables and ids is not None:
+            offsets = by_tables(*rows_of_table, dense_ids(ids), inside, result, words, weights, fault)
+            if offsets is None and not (primitive.strict and fault.item()):
+                return
+        if primitive.bag_size is not None:
+            offsets = _bag_offsets(segments, primitive.bag_size)
+        elif ids is None or offsets is None:
+            offsets, order = grouping_of(primitive, ids, offsets, order)
+        if inside is not None:
+            offsets, order = keep_rows(offsets, order, inside, rows)
         if by_tiles:
-            rows_of_table = readable(table, (1, bound, inner), primitive.operand)
-            by_tiles(*rows_of_table, offsets, order, result, dense(weights), (words, fault, *match))
+            by_tiles(*rows_of_table, offsets, order, result, weights, (words, fault, *match))
         else:
             result.fill(primitive.fill)
         if fault.item() or (primitive.strict and not by_tiles):
@@ -76,5 +88,5 @@ def plan_edge_sum(
 ) -> Callable[..., None]:
     table, weights, _ = match
     matching = table and Matching(table.dtype, weights and weights.dtype, primitive.match_repeat > 1, primitive.reverse)
-    run = plan(primitive, values, factors, indices, matching=matching)
+    run = plan(primitive, values, factors, indices, ids, matching=matching)
     return lambda *arrays: run(*arrays[:4], None, None, arrays[-1], tuple(map(dense, arrays[4:-1])))

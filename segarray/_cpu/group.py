@@ -29,12 +29,14 @@ from .._types import BOOL, INT32, INT64, SIZE_LIMIT, UINT8, DType, Spec
 from . import pool
 from .compiler import Kernel, compile_kernel, inline
 from .faults import spoiling
-from .vectors import Vector, differences, load, prefetch
+from .vectors import Vector, differences, load, prefetch, splat, store
 
 Array = NDArray[Any]
 
 #: Ids are compared with their neighbours a block at a time, and looked at singly only where they change.
 _BLOCK = 64
+#: A change of id writes this many offsets at once, if later changes in its block will put the spare ones right.
+_SPILL = 8
 _ROWS_PER_SCAN = 1024 * _BLOCK
 #: A core reads several stretches of memory, in turns, faster than it reads one, however that is prefetched.
 _STREAMS = 4
@@ -100,9 +102,9 @@ def bucket(segment: int, segments: int) -> Any:
 
 @cache
 def _scan_kernel(itemsize: int) -> Kernel:
-    block = Vector(id_dtype(itemsize), _BLOCK)
+    block, spill = Vector(id_dtype(itemsize), _BLOCK), Vector(INT32, _SPILL)
 
-    def scan(tasks: Any, ids: Any, offsets: Any, rows: int, segments: int) -> None:
+    def scan(tasks: Any, ids: Any, offsets: Any, rows: int, segments: int, shift: int) -> None:
         for task in tasks:
             if offsets[segments + 1] == PERMUTED:
                 return
@@ -110,19 +112,25 @@ def _scan_kernel(itemsize: int) -> Kernel:
             turns = min(_ROWS_PER_SCAN - 1, rows - task * _ROWS_PER_SCAN) // (_STREAMS * _BLOCK) + 1
             for step in range(turns * _STREAMS):
                 start = task * _ROWS_PER_SCAN + (step % _STREAMS * turns + step // _STREAMS) * _BLOCK
-                changes = -1
+                changes, reach = -1, -_SPILL
                 if start > 0 and start + _BLOCK <= rows:
-                    changes = differences(load(block, ids, start - 1), load(block, ids, start))
+                    changes = differences(
+                        load(block, ids, start - 1), load(block, ids, start), splat(block, -1 << shift)
+                    )
+                    reach = max(min(ids[start + _BLOCK - 1] >> shift, segments), -1) - _SPILL
                 while changes:
                     row = start + trailing_zeros(changes)
                     changes &= changes - 1
                     if row > rows:
                         break
-                    segment = max(min(ids[row - 1], segments), -1) if row else -1
-                    last = max(min(ids[row], segments), -1) if row < rows else segments
+                    segment = max(min(ids[row - 1] >> shift, segments), -1) if row else -1
+                    last = max(min(ids[row] >> shift, segments), -1) if row < rows else segments
                     if last < segment:
                         offsets[segments + 1] = PERMUTED
                         return
+                    while segment <= reach and segment < last:
+                        store(offsets, segment + 1, splat(spill, row))
+                        segment += _SPILL
                     while segment < last:
                         segment += 1
                         offsets[segment] = row
@@ -130,12 +138,12 @@ def _scan_kernel(itemsize: int) -> Kernel:
     return compile_kernel(scan, (), ids=id_dtype(itemsize), offsets=INT32)
 
 
-def find_offsets(ids: Array, offsets: Array) -> bool:
-    """Whether dense `ids` are sorted. If they are, `offsets` now holds their grouping."""
+def find_offsets(ids: Array, offsets: Array, shift: int = 0) -> bool:
+    """Whether dense `ids >> shift` are sorted. If they are, `offsets` now holds their grouping."""
     rows, segments = ids.size, offsets.size - 2
     offsets[-1] = IN_PLACE
     tasks = range(rows // _ROWS_PER_SCAN + 1)
-    pool.run(_scan_kernel(ids.itemsize), tasks, ids.nbytes, ids, offsets, rows, segments)
+    pool.run(_scan_kernel(ids.itemsize), tasks, ids.nbytes, ids, offsets, rows, segments, shift)
     return bool(offsets.item(-1) == IN_PLACE)
 
 
@@ -231,14 +239,14 @@ def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
     offsets[-1] = PERMUTED
 
 
-def _is_permuted(primitive: Primitive, offsets: Array) -> bool:
+def is_permuted(primitive: Primitive, offsets: Array) -> bool:
     if (state := offsets.item(-1)) == INVALID:
         raise spoiling(ValueError(BAD_GROUPING.format(function=primitive.function)))
     return bool(state == PERMUTED)
 
 
-def _checked(primitive: Grouped | SegmentCount, rows: int, offsets: Array, order: Any) -> tuple[Array, Array | None]:
-    order = np.ravel(order) if _is_permuted(primitive, offsets) else None
+def checked(primitive: Grouped | SegmentCount, rows: int, offsets: Array, order: Any) -> tuple[Array, Array | None]:
+    order = np.ravel(order) if is_permuted(primitive, offsets) else None
     if (end := offsets.item(-2)) > rows or (end < rows and not primitive.partial):
         raise spoiling(ValueError(BAD_COVER.format(function=primitive.function, value=end, bound=rows)))
     return np.ascontiguousarray(offsets), order
@@ -247,7 +255,7 @@ def _checked(primitive: Grouped | SegmentCount, rows: int, offsets: Array, order
 def grouping_of(primitive: Grouped, ids: Array | None, offsets: Any, order: Any) -> tuple[Array, Array | None]:
     """The offsets and the order that kernels read, or None for rows that are in place."""
     if ids is None:
-        return _checked(primitive, primitive.rows, offsets, order)
+        return checked(primitive, primitive.rows, offsets, order)
     ids, offsets = dense_ids(ids), np.empty(primitive.num_segments + 2, INT32)
     if not find_offsets(ids, offsets):
         sort_rows(ids, offsets, order := np.empty(ids.size, INT32))
@@ -336,25 +344,6 @@ def plan_runs(primitive: GroupRuns, spec: Spec) -> Callable[..., None]:
     return group
 
 
-def plan_count(primitive: SegmentCount, *specs: Spec | None) -> Callable[..., None]:
-    segments = primitive.num_segments
-
-    def count_grouped(offsets: Array, order: Array | None, where: Array | None, counts: Array) -> None:
-        _is_permuted(primitive, offsets)
-        if where is not None:
-            offsets, _ = keep_rows(*_checked(primitive, where.size, offsets, order), where, where.size)
-        np.subtract(offsets[1:-1], offsets[:-2], out=counts)
-
-    def count_ids(ids: Array, order: None, where: Array | None, counts: Array) -> None:
-        ids, offsets = dense_ids(ids), np.empty(segments + 2, INT32)
-        if find_offsets(ids, offsets):
-            count_grouped(offsets, order, where, counts)
-        else:
-            np.sum(_count_digits(masked_ids(ids, where), segments, 0, SIZE_LIMIT)[0][:, :segments], axis=0, out=counts)
-
-    return count_grouped if primitive.grouped else count_ids
-
-
 @cache
 def _label_kernel() -> Kernel:
     def label(tasks: Any, offsets: Any, order: Any, ids: Any, rows: int, segments: int, permuted: int) -> None:
@@ -379,7 +368,7 @@ def _label_kernel() -> Kernel:
 
 def plan_row_ids(primitive: SegmentIds, *specs: Spec | None) -> Callable[..., None]:
     def label(offsets: Array, order: Any, ids: Array) -> None:
-        order = np.ravel(order) if _is_permuted(primitive, offsets) else None
+        order = np.ravel(order) if is_permuted(primitive, offsets) else None
         arguments = np.ascontiguousarray(offsets), order, ids, ids.size, primitive.num_segments, order is not None
         pool.run(_label_kernel(), range(-(-ids.size // _ROWS_PER_SCAN)), ids.nbytes, *arguments)
 

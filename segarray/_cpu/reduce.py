@@ -1,5 +1,6 @@
 """Reducing by segment: bringing the data into a form that kernels read, and choosing among them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -7,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._primitives import Grouped, SegmentReduce
-from .._types import COMPLEX_PARTS, INT32, DType, Spec
+from .._primitives import Grouped, SegmentCount, SegmentReduce
+from .._reductions import SUM
+from .._types import BOOL, COMPLEX_PARTS, INT32, DType, Spec
 from . import reduce_tables, reduce_tiles
-from .arithmetic import Variant
-from .group import Array, dense_ids, find_offsets, grouping_of, keep_rows, masked_ids, wrapped_ids
+from .arithmetic import PLAIN, Variant
+from .group import Array, checked, dense_ids, grouping_of, is_permuted, keep_rows, wrapped_ids
 
 #: No kernel writes more columns at once.
 _FILL_COLUMNS = 128
-#: On so few rows, learning whether the ids are sorted costs more than it can save.
-_FEW_ROWS = 2048
 #: Under a mask for each cell, columns are taken together up to this many rows and segments.
 _MASKED_STEPS = 1 << 20
 
@@ -110,13 +110,13 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
     if primitive.masks_cells:
         return plan_masked_cells(plan, primitive, data)
 
-    by_tables, skips_scan = None, False
+    by_tables = None
     operand, (variant, parts, fill) = primitive.operand, describe(primitive)
     by_tiles = reduce_tiles.plan(variant, (outer, rows, inner * parts), segments, fill, primitive.correction)
-    if ids is not None and outer == 1 and variant.is_plain:
-        id_size = max(ids.dtype.itemsize, 4)
-        by_tables = reduce_tables.plan(variant, rows, inner * parts, segments, fill, id_size, primitive.repeatable)
-        skips_scan = by_tables is not None and not primitive.repeatable and rows <= _FEW_ROWS
+    is_usual = outer == 1 and variant.is_plain
+    if ids is not None and variant.reduction in PLAIN and (is_usual or rows > reduce_tables.FEW_ROWS):
+        sizes = (outer, rows, inner * parts), segments
+        by_tables = reduce_tables.plan(variant, *sizes, fill, max(ids.dtype.itemsize, 4), primitive.repeatable)
 
     @cache
     def transposed() -> Callable[..., None]:
@@ -136,14 +136,37 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
         data, outer_stride, row_stride = readable(data, shape, operand)
 
         if by_tables and ids is not None:
-            ids = dense_ids(ids)
-            if skips_scan or not find_offsets(ids, offsets := np.empty(segments + 2, INT32)):
-                del offsets
-                return by_tables(data, row_stride, masked_ids(ids, where), result)
-        else:
+            fault = None if variant.is_plain else np.zeros(2, INT32)
+            offsets = by_tables(data, outer_stride, row_stride, dense_ids(ids), where, result, None, None, fault)
+            if offsets is None and (fault is None or not fault.any()):
+                return
+        if ids is None or offsets is None:
             offsets, order = grouping_of(primitive, ids, offsets, order)
         if where is not None:
             offsets, order = keep_rows(offsets, order, where, rows)
         by_tiles(data, outer_stride, row_stride, offsets, order, result)
 
     return reduce
+
+
+def plan_count(primitive: SegmentCount, source: Spec, *others: Spec | None) -> Callable[..., None]:
+    def count_grouped(offsets: Array, order: Array | None, where: Array | None, counts: Array) -> None:
+        is_permuted(primitive, offsets)
+        if where is not None:
+            offsets, _ = keep_rows(*checked(primitive, where.size, offsets, order), where, where.size)
+        np.subtract(offsets[1:-1], offsets[:-2], out=counts)
+
+    if primitive.grouped:
+        return count_grouped
+    (segments,), dtype = primitive.results[0]
+    if not (rows := math.prod(source.shape)) * segments:
+        return lambda ids, order, where, counts: counts.fill(0)
+    variant, fill, one = Variant(SUM, BOOL, INT32, dtype), np.zeros(1, dtype), np.ones(1, BOOL)
+    by_tables = reduce_tables.plan(variant, (1, rows, 1), segments, fill, max(source.dtype.itemsize, 4), False)
+    assert by_tables
+
+    def count_ids(ids: Array, order: None, where: Array | None, counts: Array) -> None:
+        if (offsets := by_tables(one, 0, 0, dense_ids(ids), where, counts, None, None, None)) is not None:
+            count_grouped(offsets, order, where, counts)
+
+    return count_ids

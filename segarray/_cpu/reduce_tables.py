@@ -1,101 +1,208 @@
-"""Reducing rows whose ids come in no order, without sorting them.
+"""Reducing rows straight into tables of totals, where a grouping would cost more than it saves.
 
-Each chunk of the rows accumulates into a table of its own, in the type of totals, and the tables are then
-merged in order. This pays while the tables are small beside the data.
+That is so for narrow rows whose ids come in no order, and for very short segments, whose ends no processor
+predicts. Threads share the work in one of two ways. Each *chunk* of the rows has a table of all segments, and the
+tables are merged in order. Or each *window* of the segments has a table, and picks out its own rows. A window adds
+in the order of the rows, so only chunks settle the bits.
 """
 
+import math
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._reductions import MEAN
-from .._types import INT32
+from .._types import INT32, DType
 from . import pool
-from .arithmetic import NARROW, PLAIN, Variant, identity, lanes_for
-from .compiler import Kernel, compile_kernel
-from .group import Array, bucket, id_dtype
-from .vectors import CACHE_LINE, Vector, load, prefetch, splat, store
+from .arithmetic import NARROW, PLAIN, Variant, identity
+from .compiler import Kernel, compile_kernel, inline
+from .group import Array, bucket, find_offsets, id_dtype, masked_ids
+from .vectors import (
+    CACHE_LINE,
+    Vector,
+    add,
+    convert,
+    has_nan,
+    if_equal,
+    if_set,
+    load,
+    multiply,
+    prefetch,
+    splat,
+    spread,
+    stack_array,
+    store,
+    subtract,
+)
 
-_MOST_LANES = 16
+#: A wide row goes in long blocks and then in short ones, of which the last overlaps the one before.
+_LONG, _SHORT = 16, 4
+#: On so few rows, no choice among the ways to reduce saves much.
+FEW_ROWS = 2048
+#: Segments with fewer rows, on average, are short.
+_SHORT_SEGMENT = 8
 _MOST_CHUNKS = 64
-#: With fewer rows than this to a slot, clearing and merging a table take too large a share of the time.
+#: With fewer rows than this to a slot, clearing and merging a chunk's table take too large a share of the time.
 _ROWS_PER_SLOT = 4
-#: A repeatable call weighs tables against sorting as if it had this many threads.
+#: A repeatable call weighs chunks against windows as if it had this many threads.
 _ASSUMED_THREADS = 4
-#: Wide rows are better sorted and gathered, unless a table stays in a core's own cache.
-_CACHED_TABLE_BYTES = 1 << 19
+#: Tables that stay in a core's first and second cache, and in its share of the last.
+_NEAR_BYTES, _CACHED_BYTES, _SHARED_BYTES = 1 << 15, 1 << 19, 1 << 22
+#: Rows up to this size gain more from skipping the sort than they lose to a table in the shared cache.
+_SMALL_ROW_BYTES = 128
+#: Each window of ids in no order reads them all.
+_MOST_WINDOWS = 8
+#: A window picks its rows out of so many, and fetches their slots, before it adds any.
+_PICKED_ROWS = 256
 _SEGMENTS_PER_MERGE = 2048
-#: In larger tables a row's slot is fetched this many rows early. In smaller ones that is a loss.
-_DISTANT_TABLE_BYTES, _PREFETCH_ROWS = 1 << 23, 24
-#: Rows with one id would each wait for the last one's store, so they take turns among copies of a tiny table.
-_MOST_COPIES, _COPIES_BYTES = 2, 1 << 15
+
+
+class _Options(NamedTuple):
+    #: A row is one block of these, or else it is wide.
+    lanes: int | None
+    id_size: int
+    counted: bool
+    #: Rows with one id would each wait for the last one's store, so they take turns among copies of a tiny table.
+    copies: int
+    picks: bool
+    indices: DType | None
+    weights: DType | None
+
+
+@inline
+def _multiply_in_range(left: Any, right: Any) -> Any:
+    """NaN where the product has come too near to an overflow or an underflow."""
+    product, zero = multiply(left, right), splat(left, 0)
+    square = multiply(product, product)
+    vanished = if_equal(left, zero, product, if_equal(right, zero, product, splat(left, math.nan)))
+    return if_equal(square, zero, vanished, add(product, subtract(square, square)))
 
 
 @cache
-def _table_kernel(
-    variant: Variant, lanes: int, one_block: bool, id_size: int, counted: bool, copies: int, distant: bool
-) -> Kernel:
+def _table_kernel(variant: Variant, options: _Options) -> Kernel:
+    own_lanes, id_size, counted, copies, picks, index_dtype, weight_dtype = options
     combine, finish = PLAIN[variant.reduction]
-    untouched = identity(variant.reduction, variant.total)
-    kind, result_kind = Vector(variant.total, lanes), Vector(variant.result, lanes)
+    wide, lanes, doubts = own_lanes is None, own_lanes or _SHORT, not variant.is_plain
+    combine, untouched = _multiply_in_range if doubts else combine, identity(variant.reduction, variant.total)
+    gathers, weighted, is_flat = index_dtype is not None, weight_dtype is not None, not (wide or counted)
+    kind, long_kind, weight_kind = (Vector(variant.total, each) for each in (lanes, _LONG, 1))
+    result_kind, count_kind, rows_kind = (
+        Vector(variant.result, lanes),
+        Vector(INT32, lanes),
+        Vector(INT32, _PICKED_ROWS),
+    )
+
+    @inline
+    def merged(kind: Any, tables: Any, cell: int, stride: int, count: int, fault: Any) -> Any:
+        total = load(kind, tables, cell)
+        for each in range(1, count):
+            total = combine(total, load(kind, tables, cell + each * stride))
+        if doubts and has_nan(total):
+            fault[1] = 1
+        return total
 
     def reduce_tables(
         tasks: Any,
         data: Any,
         ids: Any,
         result: Any,
+        indices: Any,
+        weights: Any,
+        fault: Any,
         tables: Any,
         counts: Any,
+        outer_stride: int,
         row_stride: int,
         fill: Any,
-        rows: int,
         width: int,
         segments: int,
+        bound: int,
         slots: int,
         chunks: int,
+        starts: Any,
+        ends: Any,
+        window: int,
+        parts: int,
+        units: int,
+        batch: int,
+        adds: int,
     ) -> None:
-        """The first `chunks` tasks fill the tables, and the others merge them."""
-        blocks = 1 if one_block else (width + lanes - 1) // lanes
+        """A unit is a part of a plane. It `adds` its rows to its task's table, and writes its `window`, if any."""
+        picked, width = stack_array(rows_kind), width if wide else lanes
+        pitch = (width + lanes - 1) // lanes * lanes
         for task in tasks:
-            if task < chunks:
-                table = task * copies * slots
-                for cell in range(table * blocks, (table + copies * slots) * blocks):
-                    store(tables, cell * lanes, splat(kind, untouched))
-                for row in range(rows * task // chunks, rows * (task + 1) // chunks):
-                    slot = table + (row & copies - 1) * slots + bucket(ids[row], segments)
-                    if distant:
-                        later = table + bucket(ids[min(row + _PREFETCH_ROWS, rows - 1)], segments)
-                        prefetch(kind, tables, later * lanes)
-                    if counted:
-                        counts[slot] += 1
-                    for block in range(blocks):
-                        column = 0 if one_block else min(block * lanes, width - lanes)
-                        value = load(kind, data, row * row_stride + column)
-                        at = (slot * blocks + block) * lanes
-                        store(tables, at, combine(load(kind, tables, at), value))
-                continue
-            start = (task - chunks) * _SEGMENTS_PER_MERGE
-            for segment in range(start, min(start + _SEGMENTS_PER_MERGE, segments)):
-                for block in range(blocks):
-                    total, count, slot = splat(kind, untouched), 0, segment
-                    while slot < chunks * copies * slots:
-                        total = combine(total, load(kind, tables, (slot * blocks + block) * lanes))
-                        count += counts[slot] if counted else 1
-                        slot += slots
-                    target = segment * width + min(block * lanes, width - lanes)
-                    if count:
-                        store(result, target, finish((total,), count, 0))
-                    else:
-                        store(result, target, load(result_kind, fill, 0))
+            for unit in range(task * batch, min((task + 1) * batch, units)):
+                plane, part = divmod(unit, parts)
+                low = part * window
+                size = min(window, segments - low) if window else segments
+                table = task * copies * slots if adds else plane * chunks * copies * slots + low
+                if adds:
+                    for cell in range(table * pitch, (table + copies * slots) * pitch - _LONG + 1, _LONG):
+                        store(tables, cell, splat(long_kind, untouched))
+                    for slot in range(table, table + copies * slots if counted else table):
+                        counts[slot] = 0
+                    start, end = np.int64(starts[part]), np.int64(ends[part])
+                    while start < end:
+                        stop = min(start + _PICKED_ROWS, end) if picks else end
+                        first, last = (0, 0) if picks else (start, stop)
+                        if picks:
+                            for row in range(start, stop):
+                                picked[last] = row
+                                last += np.uint64(ids[row] - low) < np.uint64(size)
+                            for at in range(last):
+                                prefetch(kind, tables, (table + ids[picked[at]] - low) * pitch)
+                        for at in range(first, last):
+                            index = row = np.int64(picked[at]) if picks else at
+                            slot = table + (row & copies - 1) * slots + bucket(ids[row] - low, size)
+                            if counted:
+                                counts[slot] += 1
+                            if gathers:
+                                index = np.int64(indices[row])
+                                if np.uint64(index) >= np.uint64(bound):
+                                    fault[0], index = 1, np.int64(0)
+                            source, cell, column = plane * outer_stride + index * row_stride, slot * pitch, 0
+                            while wide and column + _LONG <= width:
+                                block = load(long_kind, data, source + column)
+                                store(tables, cell + column, combine(load(long_kind, tables, cell + column), block))
+                                column += _LONG
+                            while column < width:
+                                value = load(kind, data, source + min(column, width - lanes))
+                                if weighted:
+                                    value = multiply(value, spread(value, load(weight_kind, weights, row)))
+                                store(tables, cell + column, combine(load(kind, tables, cell + column), value))
+                                column += lanes
+                        start = stop
+
+                target, count, done = (plane * segments + low) * width, chunks * copies, 0
+                if is_flat:
+                    done = size // _LONG * _LONG if window else 0
+                    for cell in range(0, done * width, _LONG):
+                        store(
+                            result,
+                            target + cell,
+                            merged(long_kind, tables, table * pitch + cell, slots * pitch, count, fault),
+                        )
+                for segment in range(done, size if window else 0):
+                    rows = 0 if counted else 1
+                    for each in range(count if counted else 0):
+                        rows += counts[table + each * slots + segment]
+                    for column in range(0, width, lanes):
+                        total = merged(kind, tables, (table + segment) * pitch + column, slots * pitch, count, fault)
+                        finished = convert(result_kind, finish((total,), rows, 0))
+                        finished = if_set(splat(count_kind, rows), finished, load(result_kind, fill, 0))
+                        store(result, target + segment * width + min(column, width - lanes), finished)
 
     return compile_kernel(
         reduce_tables,
-        (variant, lanes, one_block, counted, copies, distant),
+        (variant, options),
         data=variant.data,
         ids=id_dtype(id_size),
+        indices=index_dtype or INT32,
+        weights=weight_dtype or INT32,
         tables=variant.total,
-        counts=INT32,
+        **dict.fromkeys(("fault", "counts", "starts", "ends"), INT32),
         **dict.fromkeys(("result", "fill"), variant.result),
     )
 
@@ -105,50 +212,104 @@ def _power_of_two(most: int) -> int:
 
 
 def plan(
-    variant: Variant, rows: int, width: int, segments: int, fill: Array, id_size: int, repeatable: bool
-) -> Kernel | None:
-    """`(data, row stride, ids, result)`, or None where sorting is the better way."""
-    lanes = lanes_for(width, _MOST_LANES)
-    padded = -(-width // lanes) * lanes
-    total = variant.total
-    # One slot takes the dropped rows. The others keep two threads' tables out of one cache line.
-    slots = segments + 1 + 2 * CACHE_LINE // (4 * padded)
-    table_bytes = slots * (padded * total.itemsize + 4)
-    data_bytes = rows * width * variant.data.itemsize
-    work = data_bytes + 16 * rows
-    if width > NARROW and table_bytes > _CACHED_TABLE_BYTES:
-        return None
+    variant: Variant,
+    shape: tuple[int, int, int],
+    segments: int,
+    fill: Array,
+    id_size: int,
+    repeatable: bool,
+    gathering: tuple[DType | None, DType | None, int] = (None, None, 0),
+) -> Callable[..., Array | None] | None:
+    """`(data, outer stride, row stride, dense ids, where, result, indices, weights, fault)`, if tables may pay.
 
-    # The chunks settle the bits, so a repeatable call may not fit them to the number of threads.
-    wanted = min(work // pool.BYTES_PER_THREAD, _MOST_CHUNKS) or 1
-    affordable = (20 * rows + 8 * segments * width + data_bytes // 20 + (1 << 20)) // table_bytes
-    chunks = _power_of_two(min(wanted, affordable, rows // (_ROWS_PER_SLOT * slots)))
-    threads = min(wanted, _ASSUMED_THREADS if repeatable else pool.size())
-    if not repeatable and table_bytes > _CACHED_TABLE_BYTES:
-        chunks = min(threads, affordable)
-    if not affordable or 4 * chunks <= threads:
-        return None
-    copies = _power_of_two(min(_MOST_COPIES, _COPIES_BYTES // table_bytes, rows // (64 * chunks * slots)))
-    table_slots = chunks * copies * slots
-
+    For sorted ids of long segments it only returns their offsets. The second int32 of `fault` is set to 1 if a product
+    is in doubt. `gathering` has the dtypes of indices and of a weight for each row, and the rows that they index.
+    """
+    (outer, rows, width), total, (*gathered, bound) = shape, variant.total, gathering
+    pitch = width if width <= NARROW else -(-width // _SHORT) * _SHORT
     # Where an untouched total is the fill value already, nothing needs to count rows.
     untouched = np.full_like(fill, identity(variant.reduction, variant.result))
     counted = variant.reduction is MEAN or fill.tobytes() != untouched.tobytes()
     counted |= variant.reduction.selects and total != variant.result
-    tasks = range(chunks + -(-segments // _SEGMENTS_PER_MERGE))
-    sizes = (fill, rows, width, segments, slots, chunks)
-    options = (lanes, lanes == width, id_size, counted, copies, table_bytes > _DISTANT_TABLE_BYTES)
-    kernel: Kernel | None = None
+    slot_bytes, row_bytes = pitch * total.itemsize + 4 * counted, width * variant.data.itemsize
+    table_bytes, work = segments * slot_bytes, rows * (row_bytes + 16)
+    short = width <= NARROW and FEW_ROWS < rows < _SHORT_SEGMENT * segments
+    if width > NARROW and table_bytes > (_SHARED_BYTES if row_bytes <= _SMALL_ROW_BYTES else _CACHED_BYTES):
+        return None
+    # Many planes share the cost of one sort, and are then read side by side if they have one column.
+    if outer >= NARROW and (width == 1 or not short):
+        return None
 
-    def reduce(data: Array, row_stride: int, ids: Array, result: Array) -> None:
-        nonlocal kernel
-        kernel = kernel or _table_kernel(variant, *options)
-        counts = np.zeros(table_slots, INT32) if counted else None
-        arguments = data, ids, result, np.empty(table_slots * padded, total), counts, row_stride, *sizes
-        if chunks == 1:
-            pool.run(kernel, tasks, 0, *arguments)
+    budget = outer * (20 * rows + 8 * segments * width + rows * row_bytes // 20) + (1 << 20)
+    wanted = min(work // pool.BYTES_PER_THREAD, _MOST_CHUNKS // outer) or 1
+    chunks = _power_of_two(min(wanted, budget // (outer * table_bytes), rows // (_ROWS_PER_SLOT * segments)))
+    if table_bytes > _CACHED_BYTES and not repeatable:
+        chunks = min(chunks, -(-pool.size() // outer))
+    if table_bytes > _CACHED_BYTES and outer * chunks < min(wanted, _ASSUMED_THREADS if repeatable else pool.size()):
+        chunks = 1
+    if width > NARROW and 4 * chunks <= min(wanted, _ASSUMED_THREADS):
+        return None
+    copies = 2 if 2 * table_bytes <= _NEAR_BYTES and rows >= 128 * chunks * segments else 1
+    work = outer * (work + table_bytes)
+
+    def stage(starts: Any, ends: Any, window: int, parts: int, tasks: int, adds: bool = True) -> tuple[Any, ...]:
+        batch = -(-outer * parts // tasks)
+        return range(-(-outer * parts // batch)), starts, ends, window, parts, outer * parts, batch, adds
+
+    @cache
+    def kernel_for(picks: bool) -> Kernel:
+        lanes = width if width <= NARROW else None
+        return _table_kernel(variant, _Options(lanes, id_size, counted, copies, picks, *gathered))
+
+    def run(arguments: tuple[Any, ...], picks: bool, size: int, chunks: int, *stages: tuple[Any, ...]) -> None:
+        # One slot takes the dropped rows. The others keep two threads' tables out of one cache line.
+        slots = size + 1 + 2 * CACHE_LINE // (4 * pitch) + _LONG // pitch
+        all_slots = len(stages[0][0]) * copies * slots
+        tables = np.empty(all_slots * pitch, total), np.empty(all_slots, INT32) if counted else None
+        shared = *arguments[:6], *tables, *arguments[6:], fill, width, segments, bound, slots, chunks
+        for tasks, *sizes in stages:
+            pool.run(kernel_for(picks), tasks, work if sizes[-1] else tables[0].nbytes, *shared, *sizes)
+
+    @cache
+    def in_any_order(threads: int) -> tuple[Any, ...]:
+        if chunks > 1:
+            cuts, merges = (np.arange(chunks + 1) * rows // chunks).astype(INT32), -(-segments // _SEGMENTS_PER_MERGE)
+            merge = stage(None, None, _SEGMENTS_PER_MERGE, merges, outer * merges, False)
+            return (
+                table_bytes > _SHARED_BYTES,
+                segments,
+                chunks,
+                stage(cuts, cuts[1:], 0, chunks, outer * chunks),
+                merge,
+            )
+        each = -(-threads // outer) if table_bytes > _CACHED_BYTES else 1
+        turns = max(
+            min(table_bytes // _SHARED_BYTES, _MOST_WINDOWS) // each, -(-threads * table_bytes // (each * budget))
+        )
+        window = -(-segments // (each * turns))
+        parts = -(-segments // window)
+        starts, ends = np.zeros(parts, INT32), np.full(parts, rows, INT32)
+        return parts > 1, window, 1, stage(starts, ends, window, parts, threads)
+
+    shift = _power_of_two(_NEAR_BYTES // slot_bytes).bit_length() - 1 if short else 0
+    windows = -(-segments >> shift)
+    scans = windows > 1 if short else repeatable or rows > FEW_ROWS
+
+    def reduce(
+        data: Array, outer_stride: int, row_stride: int, ids: Array, where: Array | None, result: Array, *others: Any
+    ) -> Array | None:
+        is_sorted = scans and find_offsets(ids, offsets := np.empty(windows + 2, INT32), shift)
+        if is_sorted and not short:
+            return offsets
+        arguments, threads = (
+            (data, masked_ids(ids, where), result, *others, outer_stride, row_stride),
+            pool.threads_for(work),
+        )
+        if is_sorted:
+            run(arguments, False, 1 << shift, 1, stage(offsets, offsets[1:], 1 << shift, windows, 4 * threads))
         else:
-            pool.run(kernel, tasks[:chunks], work, *arguments)
-            pool.run(kernel, tasks[chunks:], chunks * table_bytes, *arguments)
+            offsets = ids  # Frees them.
+            run(arguments, *in_any_order(threads))
+        return None
 
     return reduce

@@ -38,7 +38,7 @@ def plan(
 
     variant = Variant(reduction, data.dtype, primitive.accumulator, primitive.results[0].dtype, form)
     weights = None if isinstance(primitive, SegmentSoftmax) else (cotangent or data).dtype
-    reader = Reader(primitive.accumulator, weights=weights, by_segment=by_segment)
+    reader = Reader(data.dtype, primitive.accumulator, weights=weights, by_segment=by_segment)
     by_tiles = reduce_tiles.plan(variant, shape, segments, None, correction, reader)
 
     def rewrite(

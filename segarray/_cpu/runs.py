@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._types import DType, at_least_float32
+from .blocks import mover
 from .compiler import inline
 from .vectors import Vector, convert, first_lanes, halves, if_same, load, multiply, prefetch, splat, spread, store
 
@@ -18,6 +19,8 @@ class Run(NamedTuple):
     #: Where the block starts in the first row of `data`.
     source: int
     row_stride: int
+    #: See `blocks.py`.
+    step: int
     order: Any
     #: Positions: those of the run, the end of the last segment, and how far to fetch ahead.
     start: Any
@@ -26,6 +29,7 @@ class Run(NamedTuple):
     weights: Any
     weight_source: int
     weight_stride: int
+    weight_step: int
     ahead: int = 0
     indices: Any = None
     #: An index at or past this sets `fault`, and reads the first row.
@@ -86,46 +90,52 @@ def _folder(combine: Function, rows: int) -> Function:
 class Reader:
     """How a kernel finds its rows. The methods make functions for it to call."""
 
+    data: DType
     accumulator: DType
     lanes: int = 1
+    layout: str = "whole"
     #: The rows in one vector, which must be neighbours in memory.
     pack: int = 1
     permuted: bool = False
     #: The dtypes of indices into the data and of weights, where there are any.
     indices: DType | None = None
     weights: DType | None = None
-    #: 1 where a block's columns share a weight.
-    weight_lanes: int = 1
+    #: A block's columns share a weight.
+    shares_weights: bool = False
     #: A segment's rows share one row of weights, which only a rewrite reads.
     by_segment: bool = False
     matching: Matching | None = None
 
     def first_row(self) -> Function:
         """`(run) -> its first row`, for a run that starts within its segment and has no indices."""
-        kind, permuted = Vector(self.accumulator, self.lanes), self.permuted
+        kind, permuted, read = Vector(self.accumulator, self.lanes), self.permuted, mover(self.layout).load
 
         @inline
         def first_row(run: Run) -> Any:
-            return load(kind, run.data, run.source + (run.order[run.start] if permuted else run.start) * run.row_stride)
+            row = run.order[run.start] if permuted else run.start
+            return read(kind, run.data, run.source + row * run.row_stride, run.step)
 
         return first_row
+
+    def _weight_reader(self, dtype: DType, shared: bool) -> tuple[Vector, Function]:
+        return Vector(dtype, 1 if shared else self.lanes), mover("whole" if shared else self.layout).load
 
     def _matched(self) -> Function:
         """`(run, index, row, value) -> value`, with 0 where there is no match."""
         table, weights, shares_weights, reverse = self.matching or (self.accumulator, None, False, False)
-        kind, weight_kind = (
-            Vector(at_least_float32(table), each) for each in (self.lanes, 1 if shares_weights else self.lanes)
-        )
+        kind, read = Vector(at_least_float32(table), self.lanes), mover(self.layout).load
+        weight_kind, read_weight = self._weight_reader(kind.element, shares_weights)
         weighted, keep_matches = weights is not None, matcher(table, self.lanes)
 
         @inline
         def matched(run: Run, index: int, row: int, value: Any) -> Any:
             table, weights, extremes, own, column, width, weight_source, weight_stride = run.match
             other = index * width + column
-            cells = load(kind, table, own if reverse else other)
+            cells = read(kind, table, own if reverse else other, run.step)
             if weighted:
-                cells = multiply(cells, spread(cells, load(weight_kind, weights, weight_source + row * weight_stride)))
-            return keep_matches(cells, load(kind, extremes, other if reverse else own), value)
+                weight = read_weight(weight_kind, weights, weight_source + row * weight_stride, run.step)
+                cells = multiply(cells, spread(cells, weight))
+            return keep_matches(cells, read(kind, extremes, other if reverse else own, run.step), value)
 
         return matched
 
@@ -145,11 +155,9 @@ class Reader:
         packs, gathers, weighted = pack > 1, self.indices is not None, self.weights is not None and not self.by_segment
         matches, matched = self.matching is not None, self._matched()
         scattered = permuted or gathers
-        # A block of a row that is not next to the last may end in one more cache line. A short one seldom does.
-        fetches_end = scattered and lanes > 4
-        packed_kind, row_kind, weight_kind, one = (
-            Vector(self.accumulator, each) for each in (lanes * pack, lanes, self.weight_lanes, 1)
-        )
+        packed_kind, row_kind = Vector(self.accumulator, lanes * pack), Vector(self.accumulator, lanes)
+        (read, _, _), fetch = mover(self.layout), mover(self.layout, scattered).prefetch
+        weight_kind, read_weight = self._weight_reader(self.accumulator, self.shares_weights)
         terms_kind, fold = Vector(identity.dtype, lanes * pack), _folder(combine, pack)
 
         @inline
@@ -174,17 +182,16 @@ class Reader:
                     later = min(position + run.ahead, run.limit - 1) if scattered else position + run.ahead
                     later = run.order[later] if permuted else later
                     at = run.source + (run.indices[later] if gathers else later) * run.row_stride
-                    prefetch(row_kind, run.data, at)
-                    if fetches_end:
-                        prefetch(one, run.data, at + lanes - 1)
+                    fetch(row_kind, run.data, at, run.step)
                 index = row = run.order[position] if permuted else position
                 if gathers:
                     index = np.int64(run.indices[row])
                     if np.uint64(index) >= np.uint64(run.bound):
                         run.fault[0], index = 1, 0
-                value = load(row_kind, run.data, run.source + index * run.row_stride)
+                value = read(row_kind, run.data, run.source + index * run.row_stride, run.step)
                 if weighted:
-                    weight = load(weight_kind, run.weights, run.weight_source + row * run.weight_stride)
+                    at = run.weight_source + row * run.weight_stride
+                    weight = read_weight(weight_kind, run.weights, at, run.weight_step)
                     value = weigh(value, spread(value, weight))
                 if matches:
                     value = matched(run, index, row, value)
@@ -202,9 +209,10 @@ class Reader:
         lanes, pack, permuted, packs = self.lanes, self.pack, self.permuted, self.pack > 1
         packed_kind, row_kind = Vector(self.accumulator, lanes * pack), Vector(self.accumulator, lanes)
         weighted, packed_weights = self.weights is not None, row_kind if self.by_segment else packed_kind
+        read, write, _ = mover(self.layout)
 
         @inline
-        def rewrite(run: Run, known: Any, result: Any, target: int, width: int) -> None:
+        def rewrite(run: Run, known: Any, result: Any, target: int, width: int, step: int) -> None:
             position = run.start
             if packs:
                 while position < run.end and position + pack <= run.limit:
@@ -216,10 +224,10 @@ class Reader:
                     position += pack
             while position < run.end:
                 row = run.order[position] if permuted else position
-                value = weight = load(row_kind, run.data, run.source + row * run.row_stride)
+                value = weight = read(row_kind, run.data, run.source + row * run.row_stride, run.step)
                 if weighted:
-                    weight = load(row_kind, run.weights, run.weight_source + row * run.weight_stride)
-                store(result, target + row * width, term(value, weight, known))
+                    weight = read(row_kind, run.weights, run.weight_source + row * run.weight_stride, run.weight_step)
+                write(result, target + row * width, step, term(value, weight, known))
                 position += 1
 
         return rewrite

@@ -11,7 +11,7 @@ from .._reductions import LOGSUMEXP, MAX, MIN, PROD, STD, SUM, VAR, Reduction
 from .._types import FLOAT64
 from .arithmetic import ARITHMETIC, PLAIN, Arithmetic, Variant, identity, product
 from .compiler import inline
-from .exp import exp, join_exponent, log, split_exponent
+from .exp import exp, exponent_splitter, join_exponent, log
 from .runs import Reader, Run
 from .vectors import (
     Vector,
@@ -131,6 +131,7 @@ def _variance(takes_root: bool, reader: Reader) -> Arithmetic:
 
 def _product(reader: Reader) -> Arithmetic:
     """The state is the product of what can be divided out again, and counts of the rest. A NaN is a 0 and an inf."""
+    split_exponent = exponent_splitter(reader.data == FLOAT64)
 
     @inline
     def is_zero(value: Any, row: int, known: Any) -> Any:

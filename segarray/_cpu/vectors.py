@@ -164,27 +164,38 @@ def halves(vector: Vector) -> Any:
 
 
 @operation
-def differences(left: Vector, right: Vector) -> Any:
-    """A bit for each of 64 integer lanes, set where the two differ."""
+def differences(left: Vector, right: Vector, bits: Vector) -> Any:
+    """A bit for each of 64 integer lanes, set where the two differ in any of the `bits`."""
 
-    def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
-        return builder.bitcast(builder.icmp_signed("!=", a, b), ir.IntType(64))
+    def emit(context: Any, builder: Any, a: Any, b: Any, mask: Any) -> Any:
+        differ = builder.icmp_signed("!=", builder.and_(builder.xor(a, b), mask), constant(a, 0))
+        return builder.bitcast(differ, ir.IntType(64))
 
     return types.int64, emit
 
 
 @operation
+def has_nan(vector: Vector) -> Any:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        lanes, bits = shuffle(builder, value, range(vector.lanes), vector.lanes), ir.IntType(vector.lanes)
+        return builder.icmp_unsigned("!=", builder.bitcast(builder.fcmp_unordered("uno", lanes, lanes), bits), bits(0))
+
+    return types.boolean, emit
+
+
+def emit_prefetch(builder: Any, address: Any, size: int) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _WORD, _WORD, _WORD])
+    hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for offset in range(0, size, CACHE_LINE):
+        line = cgutils.pointer_add(builder, address, offset, cgutils.voidptr_t)
+        builder.call(hint, [line, _WORD(0), _WORD(3), _WORD(1)])
+
+
+@operation
 def prefetch(kind: Vector, array: Pointer, index: Any) -> Any:
     """Start to fetch what `load` would read. Any index is safe."""
-
-    def emit(context: Any, builder: Any, _: Any, pointer: Any, at: Any) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _WORD, _WORD, _WORD])
-        hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        for offset in range(0, kind.lanes * array.element.itemsize, CACHE_LINE):
-            line = cgutils.pointer_add(builder, builder.gep(pointer, [at]), offset, cgutils.voidptr_t)
-            builder.call(hint, [line, _WORD(0), _WORD(3), _WORD(1)])
-
-    return types.none, emit
+    size = kind.lanes * array.element.itemsize
+    return types.none, lambda context, builder, _, pointer, at: emit_prefetch(builder, builder.gep(pointer, [at]), size)
 
 
 @operation
