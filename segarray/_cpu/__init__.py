@@ -1,6 +1,7 @@
 """The CPU back end: Numba kernels on a thread pool, run on NumPy views in any layout."""
 
 from collections.abc import Callable
+from functools import partial
 
 from .. import _primitives as primitives
 from .._primitives import Primitive
@@ -30,12 +31,15 @@ _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
 }
 
 
-def plan(primitive: Primitive, *specs: Spec | None, quiet: bool = False) -> Callable[..., None]:
+def plan(primitive: Primitive, *specs: Spec | None, quiet: bool = False, fresh: bool = False) -> Callable[..., None]:
     """A function of `(*inputs, *results)` that fills the results. Its first call may compile.
 
-    A `quiet` one raises nothing for bad indices, ids or offsets, and leaves what a GPU would.
+    A `quiet` one raises nothing for bad indices, ids or offsets, and leaves what a GPU would. If the results are
+    `fresh`, no one sees them after an error.
     """
     planner = _PLANNERS[type(primitive)]
+    if fresh and planner is lookup.plan:
+        planner = partial(lookup.plan, fresh=True)
     return faults.plan_quietly(planner, primitive, *specs) if quiet else planner(primitive, *specs)
 
 

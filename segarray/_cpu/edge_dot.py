@@ -11,7 +11,8 @@ from .._types import FLOAT64, DType, at_least_float32
 from . import pool, strided
 from .compiler import Kernel, compile_kernel
 from .group import Array, dense_ids, id_dtype
-from .runs import dense, matcher, span_of
+from .lookup import dense
+from .runs import matcher, span_of
 from .vectors import Vector, add, convert, first_lanes, fold_sum, multiply, prefetch, splat, store
 
 _LANES = 16

@@ -11,8 +11,9 @@ from . import reduce_tables, reduce_tiles
 from .arithmetic import NARROW
 from .faults import spoiling
 from .group import Array, all_within, dense_ids, grouping_of, id_dtype, keep_rows
+from .lookup import dense
 from .reduce import describe, readable
-from .runs import Matching, Reader, dense
+from .runs import Matching, Reader
 
 
 def _bag_offsets(bags: int, size: int) -> Array:

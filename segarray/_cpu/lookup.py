@@ -26,6 +26,12 @@ _LARGEST_PIECE = CACHE_LINE
 _LARGEST_CELL = 1 << 16
 #: Cells are fetched early where the indexed axis spans more than a core's own cache.
 _DISTANT_BYTES = 1 << 19
+#: A processor has many loads of one piece under way by itself, which hides the nearer caches.
+_DISTANT_PIECE_BYTES = 1 << 22
+#: The part of `x` that a line picks from is fetched at least this far ahead.
+_FETCHED_BYTES = 2048
+#: A copy of fewer cells is left to NumPy.
+_FEW_CELLS = 1 << 18
 
 
 @cache
@@ -39,6 +45,7 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
         x: Any,
         indices: Any,
         result: Any,
+        found: Any,
         walk: Any,
         fill: Any,
         fills: int,
@@ -47,8 +54,11 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
         wrap: int,
         axis_stride: int,
         ahead: int,
+        lead: int,
     ) -> None:
-        """A `distant` kernel fetches `ahead` cells early. A `dense` one fetches so many bytes of the next line."""
+        """A `distant` kernel fetches `ahead` cells early. With each cell, a `dense` one fetches so many bytes more
+        of the line that starts `lead` bytes on. A bad index sets `found`.
+        """
         line_strides, strides = strides_of(walk)
         if dense:
             strides = 0, index_size, piece if pieces == 1 else cell, 0, 0
@@ -67,22 +77,23 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
                             later = soon[_X] + np.int64(shifted(indices, soon[_INDICES])[0]) * axis_stride
                             prefetch(kind, x, later + last + piece - 1)
                         elif dense:
-                            prefetch(kind, x, origin[_X] + line_strides[_X] + column * ahead)
+                            prefetch(kind, x, origin[_X] + lead + column * ahead)
                         if np.uint64(index) >= np.uint64(bound):
                             index += wrap
-                        if np.uint64(index) < np.uint64(bound):
-                            source, done = at[_X] + index * axis_stride, 0
-                            while done < (last if pieces == 3 else pieces - 1):
-                                if distant:
-                                    prefetch(kind, x, later + done)
-                                store(result, at[_RESULT] + done, load(kind, x, source + done))
-                                done += piece
-                            store(result, at[_RESULT] + last, load(kind, x, source + last))
-                        elif fills:
-                            for done in range(0, last + piece, piece):
-                                store(result, at[_RESULT] + min(done, last), load(kind, fill, 0))
+                            if np.uint64(index) >= np.uint64(bound):
+                                found[0] = 1
+                                for done in range(0, last + piece if fills else 0, piece):
+                                    store(result, at[_RESULT] + min(done, last), load(kind, fill, 0))
+                                continue
+                        source, done = at[_X] + index * axis_stride, 0
+                        while done < (last if pieces == 3 else pieces - 1):
+                            if distant:
+                                prefetch(kind, x, later + done)
+                            store(result, at[_RESULT] + done, load(kind, x, source + done))
+                            done += piece
+                        store(result, at[_RESULT] + last, load(kind, x, source + last))
 
-    bytes_arrays = dict.fromkeys(("x", "result", "fill"), UINT8)
+    bytes_arrays = dict.fromkeys(("x", "result", "found", "fill"), UINT8)
     return compile_kernel(lookup, (piece, pieces, distant, dense), **bytes_arrays, indices=index_dtype, walk=INT64)
 
 
@@ -92,7 +103,8 @@ def check_indices(function: str, indices: Array, least: int, bound: int) -> None
         raise IndexError(BAD_INDEX.format(function=function, value=value, bound=bound))
 
 
-def plan(primitive: Lookup, x: Spec, indices: Spec) -> Callable[..., None]:
+def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Callable[..., None]:
+    """A `fresh` result may be written before a bad index is found, which spares reading the indices twice."""
     (shape, dtype), axis = primitive.results[0], primitive.axis
     bound, wraps = x.shape[axis], primitive.wraps and indices.dtype.kind == "i"
 
@@ -121,24 +133,58 @@ def plan(primitive: Lookup, x: Spec, indices: Spec) -> Callable[..., None]:
         if strides[:_RESULT] == (cell, 0) and size * cell <= _LARGEST_CELL:
             cell, axes = size * cell, strided.merged(axes[:-1])
         piece = min(1 << cell.bit_length() - 1, _LARGEST_PIECE)
-        distant = bound * abs(across[axis]) > _DISTANT_BYTES
-        walk, tasks, columns = strided.tiled_cells(axes, cell)
-        dense = columns.strides[: _RESULT + 1] == (0, indices.dtype.itemsize, cell)
-        kernel = _lookup_kernel(indices.dtype, piece, min(-(-cell // piece), 3), distant, dense)
+        distant = bound * abs(across[axis]) > (
+            _DISTANT_PIECE_BYTES if cell <= 2 * piece < CACHE_LINE else _DISTANT_BYTES
+        )
+        walk, tasks, columns = strided.tiled_cells(axes, cell, 4)
+        is_dense = columns.strides[: _RESULT + 1] == (0, indices.dtype.itemsize, cell)
+        kernel = _lookup_kernel(indices.dtype, piece, min(-(-cell // piece), 3), distant, is_dense)
         work = math.prod(axis.size for axis in axes) * (2 * cell + 16)
         if distant:
             ahead = min(max(4096 // cell, 1), 32)
         else:
             ahead = -(-bound * across[axis] // columns.size) if len(axes) > 1 else 0
-        return kernel, tasks, work, (walk, fill, fill is not None, cell, bound, bound * wraps, across[axis], ahead)
+        line = axes[-2].strides[_X] if len(axes) > 1 else 0
+        lead = line and line * -(-_FETCHED_BYTES // abs(line))
+        return (
+            kernel,
+            tasks,
+            work,
+            (walk, fill, fill is not None, cell, bound, bound * wraps, across[axis], ahead, lead),
+        )
 
     def lookup(x: Array, indices: Array, result: Array) -> None:
         x, indices = native(x), native(indices)
-        check(indices)
+        if not fresh:
+            check(indices)
         kernel, tasks, work, arguments = for_layout(x.strides, indices.strides)
-        pool.run(kernel, tasks, work, x, indices, result, *arguments)
+        pool.run(kernel, tasks, work, x, indices, result, found := np.zeros(1, UINT8), *arguments)
+        if found.item():
+            check(indices)
 
     return lookup
+
+
+@lru_cache(maxsize=64)
+def _plan_copy(shape: Shape, dtype: DType) -> Callable[..., None]:
+    take = Take("copy", (Spec(shape, dtype),), 0, False, False, None)
+    return plan(take, Spec((1, *shape), dtype), Spec((), INT64))
+
+
+def copy(source: Array, target: Array) -> Array:
+    """Fill a C-contiguous array of the same shape. NumPy uses one thread, and transposes without tiles."""
+    if source.size < _FEW_CELLS or source.dtype != target.dtype:
+        target[...] = source
+    else:
+        _plan_copy(target.shape, target.dtype)(source[None], np.zeros((), INT64), target)
+    return target
+
+
+def dense(array: Any) -> Any:
+    """C-contiguous and in the machine's byte order, unless it is None."""
+    if array is None or (array.flags.c_contiguous and array.dtype.isnative):
+        return array
+    return copy(array, np.empty(array.shape, array.dtype.newbyteorder("=")))
 
 
 def plan_broadcast(

@@ -14,6 +14,7 @@ from .._types import BOOL, COMPLEX_PARTS, INT32, DType, Spec
 from . import reduce_tables, reduce_tiles
 from .arithmetic import PLAIN, Variant
 from .group import Array, checked, dense_ids, grouping_of, is_permuted, keep_rows, wrapped_ids
+from .lookup import copy, dense
 
 #: No kernel writes more columns at once.
 _FILL_COLUMNS = 128
@@ -39,7 +40,7 @@ def readable(data: Array, shape: tuple[int, int, int], operand: DType) -> tuple[
         view = _as_planes(data, shape)
         if view is not None and (shape[2] == 1 or view.strides[2] == data.itemsize):
             return data, view.strides[0] // data.itemsize * parts, view.strides[1] // data.itemsize * parts
-        data = np.ascontiguousarray(data)
+        data = dense(data)
     return data, shape[1] * shape[2] * parts, shape[2] * parts
 
 
@@ -80,7 +81,9 @@ def plan_masked_cells(
         return planner(replace(single, rows=count * rows, num_segments=count * segments), *specs, None)
 
     def by_columns(cells: Array | None) -> Any:
-        return cells if cells is None else cells.reshape(outer, -1, inner).swapaxes(1, 2).reshape(outer * inner, -1)
+        return (
+            cells if cells is None else dense(cells.reshape(outer, -1, inner).swapaxes(1, 2)).reshape(outer * inner, -1)
+        )
 
     def reduce(*arrays: Any) -> None:
         *inputs, ids, offsets, order, where, result = arrays
@@ -94,7 +97,7 @@ def plan_masked_cells(
             joined(len(columns[part]))(*own, None, *kept, None, columns[part])
         if fill is not None:
             columns = np.where(columns < 0, fill, columns % rows)
-        result.reshape(outer, -1, inner)[...] = columns.reshape(outer, inner, -1).swapaxes(1, 2)
+        copy(columns.reshape(outer, inner, -1).swapaxes(1, 2), result.reshape(outer, -1, inner))
 
     return reduce
 
@@ -131,7 +134,7 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
                 # Column-major data is a stack of columns, and its result is smaller to transpose.
                 columns = np.empty((inner, segments), result_dtype)
                 transposed()(view[0].T, ids, offsets, order, where, columns)
-                result.reshape(segments, inner)[...] = columns.T
+                copy(columns.T, result.reshape(segments, inner))
                 return
         data, outer_stride, row_stride = readable(data, shape, operand)
 

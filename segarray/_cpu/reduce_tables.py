@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .._reductions import MEAN
 from .._types import INT32, DType
@@ -23,6 +24,7 @@ from .vectors import (
     CACHE_LINE,
     Vector,
     add,
+    below,
     convert,
     has_nan,
     if_equal,
@@ -55,7 +57,7 @@ _SMALL_ROW_BYTES = 128
 #: Each window of ids in no order reads them all.
 _MOST_WINDOWS = 8
 #: A window picks its rows out of so many, and fetches their slots, before it adds any.
-_PICKED_ROWS = 256
+_PICKED_ROWS, _COMPARED_IDS = 256, 64
 _SEGMENTS_PER_MERGE = 2048
 
 
@@ -93,6 +95,7 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
         Vector(INT32, lanes),
         Vector(INT32, _PICKED_ROWS),
     )
+    ids_kind = Vector(id_dtype(id_size), _COMPARED_IDS)
 
     @inline
     def merged(kind: Any, tables: Any, cell: int, stride: int, count: int, fault: Any) -> Any:
@@ -145,14 +148,18 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
                         counts[slot] = 0
                     start, end = np.int64(starts[part]), np.int64(ends[part])
                     while start < end:
-                        stop = min(start + _PICKED_ROWS, end) if picks else end
-                        first, last = (0, 0) if picks else (start, stop)
-                        if picks:
-                            for row in range(start, stop):
-                                picked[last] = row
-                                last += np.uint64(ids[row] - low) < np.uint64(size)
-                            for at in range(last):
-                                prefetch(kind, tables, (table + ids[picked[at]] - low) * pitch)
+                        first, last, start = (0, 0, start) if picks else (start, end, end)
+                        while picks and start < end and last <= _PICKED_ROWS - _COMPARED_IDS:
+                            if start + _COMPARED_IDS <= end:
+                                own = subtract(load(ids_kind, ids, start), splat(ids_kind, low))
+                                bits = below(own, splat(ids_kind, size))
+                            else:
+                                bits = (1 << end - start) - 1
+                            while bits:
+                                picked[last] = found = start + trailing_zeros(bits)
+                                prefetch(kind, tables, (table + ids[found] - low) * pitch)
+                                bits, last = bits & bits - 1, last + 1
+                            start += _COMPARED_IDS
                         for at in range(first, last):
                             index = row = np.int64(picked[at]) if picks else at
                             slot = table + (row & copies - 1) * slots + bucket(ids[row] - low, size)
@@ -173,7 +180,6 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
                                     value = multiply(value, spread(value, load(weight_kind, weights, row)))
                                 store(tables, cell + column, combine(load(kind, tables, cell + column), value))
                                 column += lanes
-                        start = stop
 
                 target, count, done = (plane * segments + low) * width, chunks * copies, 0
                 if is_flat:

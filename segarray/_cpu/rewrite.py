@@ -12,6 +12,7 @@ from .._types import Spec
 from . import reduce_tiles
 from .arithmetic import Variant
 from .group import Array, grouping_of, keep_rows
+from .lookup import dense
 from .reduce import plan_constant, plan_masked_cells, readable
 from .runs import Reader
 
@@ -50,11 +51,9 @@ def plan(
         if (end := offsets.item(-2)) - (start := offsets.item(0)) < rows:
             for outside in (slice(start), slice(end, None)) if order is None else (slice(None),):
                 result.reshape(shape)[:, outside] = dropped
-        if cotangent is not None:
-            cotangent = np.ascontiguousarray(cotangent, weights)
-        elif by_segment:
+        if by_segment and cotangent is None:
             cotangent = np.ones(outer * segments * inner, weights)
-        by_tiles(*readable(data, shape, variant.data), offsets, order, result, cotangent)
+        by_tiles(*readable(data, shape, variant.data), offsets, order, result, dense(cotangent))
 
     return rewrite
 

@@ -66,10 +66,6 @@ def span_of(width: int, *repeats: int) -> int:
     return min((repeat for repeat in repeats if repeat > 1), default=width)
 
 
-def dense(array: Any) -> Any:
-    return array if array is None else np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-
-
 @inline
 def _itself(value: Any, row: int, known: Any) -> Any:
     return value

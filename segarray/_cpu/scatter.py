@@ -19,13 +19,15 @@ from . import pool, reduce
 from .compiler import Kernel, compile_kernel, inline
 from .convert import cast
 from .group import Array
-from .lookup import check_indices
+from .lookup import check_indices, copy
 from .strided import native, reader, shifted, writer
 from .vectors import Vector, add, load, maximum, minimum, multiply, operation, store
 
 _LANES = 16
 #: A tile is as wide as keeps its table in a core's own cache, but reads whole cache lines.
 _TABLE_BYTES, _FEWEST_COLUMNS = 1 << 19, 16
+#: A tile of fewer columns is walked down each in turn, a band of rows at a time.
+_NARROW, _BAND = 8, 512
 _TASKS_PER_THREAD = 4
 #: With this many cells to a value, only the cells that indices name are visited.
 _SPARSE = 4
@@ -63,7 +65,7 @@ def _scatter_kernel(
     total: DType,
     value_part: DType,
     index_dtype: DType,
-    one_column: bool,
+    narrow: bool,
     sparse: bool,
 ) -> Kernel:
     """A cell is `parts` numbers. A `sparse` kernel finds `x` in the result already."""
@@ -95,13 +97,11 @@ def _scatter_kernel(
         tiles: int,
         shares: int,
     ) -> None:
-        if one_column:
-            inner = width = 1
         blocks = (inner + width - 1) // width
         for task in tasks:
             for tile in range(tiles * task // shares, tiles * (task + 1) // shares):
                 plane, first = tile // blocks, tile % blocks * width
-                columns = 1 if one_column else min(width, inner - first)
+                columns = min(width, inner - first)
                 origin = (plane * bound * inner + first) * parts
                 table, pitch = (origin, inner) if direct else (task * bound * width * parts, width)
                 runs, length = (1, bound * inner * parts) if blocks == 1 else (bound, columns * parts)
@@ -112,20 +112,26 @@ def _scatter_kernel(
                             widened = read(totals, x, cell * part_size, 0, length - done)
                             write(tables, slot * total_size, 0, length - done, widened)
                 for step in range(first_step, end_step):
-                    for row in range(rows):
-                        own_indices = shifted(indices, plane * index_plane + row * index_row + first * index_column)
-                        own_values = shifted(values, plane * value_plane + row * value_row + first * value_column)
-                        for column in range(columns):
-                            index: Any = np.int64(shifted(own_indices, column * index_column)[0])
+                    for line in range((rows + _BAND - 1) // _BAND * columns if narrow else rows):
+                        row, column = (line // columns * _BAND, line % columns) if narrow else (line, 0)
+                        own_indices = shifted(
+                            indices, plane * index_plane + row * index_row + (first + column) * index_column
+                        )
+                        own_values = shifted(
+                            values, plane * value_plane + row * value_row + (first + column) * value_column
+                        )
+                        for at in range(min(_BAND, rows - row) if narrow else columns):
+                            index: Any = np.int64(shifted(own_indices, at * (index_row if narrow else index_column))[0])
                             if np.uint64(index) >= np.uint64(bound):
                                 found[0] = 1
                                 continue
+                            column = column if narrow else at
                             slot = table + (index * pitch + column) * parts
                             cell = origin + (index * inner + column) * parts
                             if step == 0:
                                 store(tables, slot, load(kind, result, cell))
                             elif step == 1:
-                                value = load(kind, shifted(own_values, column * value_column), 0)
+                                value = load(kind, shifted(own_values, at * (value_row if narrow else value_column)), 0)
                                 store(tables, slot, combine(load(kind, tables, slot), value))
                             else:
                                 store(result, cell, load(kind, tables, slot))
@@ -137,7 +143,7 @@ def _scatter_kernel(
                             old = read(stored, x, cell * part_size, 0, length - done)
                             write(result, cell * part_size, 0, length - done, _rounded(joined, old))
 
-    variant = reduction and reduction.name, parts, one_column, sparse
+    variant = reduction and reduction.name, parts, narrow, sparse
     arrays = {"x": part, "values": value_part, "indices": index_dtype, "result": part, "tables": total}
     return compile_kernel(scatter, variant, **arrays, found=UINT8)
 
@@ -171,14 +177,16 @@ def plan(primitive: Scatter, x: Spec, values: Spec | None, indices: Spec) -> Cal
     def join(x: Array, values: Array, value_part: DType, indices: Array, result: Array) -> bool:
         """Whether an index was out of range."""
         threads = pool.threads_for(work)
-        width = min(inner, max(min(_TABLE_BYTES // column_bytes, -(-inner * outer // threads)), _FEWEST_COLUMNS))
+        share = -(-inner * outer // threads)
+        fewest = min(share, _FEWEST_COLUMNS) if _CROWDED * bound <= values.shape[1] else _FEWEST_COLUMNS
+        width = min(inner, max(min(_TABLE_BYTES // column_bytes, share), fewest))
         tiles = outer * -(-inner // width)
         shares, found = min(tiles, _TASKS_PER_THREAD * threads), np.zeros(1, UINT8)
         if sparse or not (x.flags.c_contiguous and x.dtype.isnative):
-            result[...] = x
+            copy(x, result)
             x = result
         tables = result if sparse and total == part else np.empty(shares * width * column_bytes, UINT8)
-        kernel = _scatter_kernel(reduction, part, parts, total, value_part, indices.dtype, inner == 1, sparse)
+        kernel = _scatter_kernel(reduction, part, parts, total, value_part, indices.dtype, inner < _NARROW, sparse)
         sizes = *values.strides, *indices.strides, values.shape[1], bound, inner, width, tiles, shares
         pool.run(kernel, range(shares), work, x, values, indices, result, tables, found, *sizes)
         return bool(found.item())

@@ -12,6 +12,7 @@ from .._primitives import Softmax, SoftmaxGradient
 from .._types import DType, Shape, Spec
 from . import pool, strided
 from .group import Array
+from .lookup import copy
 from .softmax_gradient import gradient_kernel
 from .softmax_kernel import (
     ADDITIONS,
@@ -134,7 +135,7 @@ def _plan_copy(primitive: Softmax, *specs: Any) -> Callable[..., None]:
     def with_rows_last(array: Array) -> Array:
         array = np.broadcast_to(array, shape).transpose(order)
         varies = any(stride and size > 1 for stride, size in zip(array.strides[kept:], moved_shape[kept:], strict=True))
-        return array.copy() if varies else array
+        return copy(array, np.empty(moved_shape, array.dtype)) if varies else array
 
     def through_copy(*arrays: Any) -> None:
         *inputs, result = arrays
@@ -143,7 +144,7 @@ def _plan_copy(primitive: Softmax, *specs: Any) -> Callable[..., None]:
             return run(*inputs, result)
         reusable = inputs[X].dtype == result.dtype and inputs[X].flags.writeable
         run(*inputs, moved_result := inputs[X] if reusable else np.empty(*results[0]))
-        result.transpose(order)[...] = moved_result
+        copy(moved_result.transpose(np.argsort(order)), result)
 
     return through_copy
 

@@ -22,8 +22,6 @@ _ARRAYS = 5
 _AXIS_ENTRIES = 1 + _ARRAYS
 #: The table holds the tiles in a task, the tiles in all, a tile's height and width, and then the axes.
 _COLUMNS, _LINES, _PLANES = (4 + at * _AXIS_ENTRIES for at in range(3))
-#: Shorter lines cost more to start than to walk, so they trade places with the columns.
-_FEW_COLUMNS = 8
 #: A tile whose lines share cache lines is small enough that each finds what the one before fetched.
 _CACHED_LINES, _CACHED_COLUMNS = 64, 256
 _PAGE = 4096
@@ -84,13 +82,16 @@ def tiled(
     return np.array([batch, tiles, height, width, *axes], INT64), range(-(-tiles // batch))
 
 
-def tiled_cells(axes: Sequence[Axis], cell_bytes: int) -> tuple[Array, range, Axis]:
-    """The table, the tasks and the columns of a walk that may visit its cells in any order."""
+def tiled_cells(axes: Sequence[Axis], cell_bytes: int, few_columns: int = 8) -> tuple[Array, range, Axis]:
+    """The table, the tasks and the columns of a walk that may visit its cells in any order.
+
+    Lines of under `few_columns` cost more to start than to walk, so they trade places with the columns.
+    """
     *planes, lines, columns = axes if len(axes) > 1 else (UNIT_AXIS, *axes)
     cells = width = task_cells(math.prod(axis.size for axis in axes), cell_bytes)
     height = cells // columns.size or 1
-    if columns.size < min(lines.size, _FEW_COLUMNS) and cell_bytes < CACHE_LINE:
-        lines, columns, height, width = columns, lines, _FEW_COLUMNS, _CACHED_COLUMNS
+    if columns.size < min(lines.size, few_columns) and cell_bytes < CACHE_LINE:
+        lines, columns, height, width = columns, lines, few_columns, _CACHED_COLUMNS
     elif 0 < abs(lines.strides[0]) < CACHE_LINE <= abs(columns.strides[0]):
         height, width = _CACHED_LINES, _CACHED_COLUMNS
     return *tiled(planes, lines, columns, height, width, cells), columns

@@ -175,6 +175,12 @@ def differences(left: Vector, right: Vector, bits: Vector) -> Any:
 
 
 @operation
+def below(vector: Vector, bound: Vector) -> Any:
+    """A bit for each of 64 integer lanes, set where it is in `range(bound)`."""
+    return types.int64, lambda context, builder, a, b: builder.bitcast(builder.icmp_unsigned("<", a, b), ir.IntType(64))
+
+
+@operation
 def has_nan(vector: Vector) -> Any:
     def emit(context: Any, builder: Any, value: Any) -> Any:
         lanes, bits = shuffle(builder, value, range(vector.lanes), vector.lanes), ir.IntType(vector.lanes)

@@ -25,13 +25,14 @@ def _prepare(
     defaults: Defaults,
     operation: Operation,
     options: tuple[Hashable, ...],
+    fresh: bool,
     *described: tuple[Shape, DType] | None,
 ) -> tuple[Primitive, Callable[..., None]]:
     specs = [each and Spec(each[0], supported(each[1])) for each in described]
     primitive = operation(defaults, *specs, *options)
     from .. import _cpu  # Numba takes a second to load, so bad arguments are refused first.
 
-    return primitive, _cpu.plan(primitive, *specs)
+    return primitive, _cpu.plan(primitive, *specs, fresh=fresh)
 
 
 def check_view(out: View, result: Spec) -> None:
@@ -66,7 +67,7 @@ def apply(
     out: View | None,
 ) -> Sequence[View]:
     described = [None if view is None else (view.shape, view.dtype) for view in views]
-    primitive, kernel = _prepare(defaults, operation, options, *described)
+    primitive, kernel = _prepare(defaults, operation, options, out is None, *described)
     if out is not None:
         check_view(out, primitive.results[0])
         others = views[1:] if primitive.in_place and _is_same(views[0], out) else views
