@@ -118,6 +118,12 @@ def test_embedding_bag(mode, padding_idx, floats, ints):
     check("embedding_bag", ints([LINE, [3] * 5]), floats(4, 3), max_norm=1.0, **options)
 
 
+def test_embedding_bag_gives_the_gradient_to_the_first_of_ties(floats, ints):
+    tied = floats(4, 3).sign()
+    check("embedding_bag", ints(LINE), tied, ints([0, 1, 1]), mode="max")
+    check("embedding_bag", ints([LINE, [2] * 5]), tied, mode="max", padding_idx=2)
+
+
 def test_embedding_bag_gradient_options(floats, ints):
     arguments = ints(LINE), floats(4, 3), ints([0, 2])
     check("embedding_bag", *arguments, mode="sum", per_sample_weights=floats(5))

@@ -99,6 +99,19 @@ def test_the_first_of_ties_is_named_and_gets_the_gradient(tensor):
     assert torch.equal(ts.scatter(src.detach(), tensor([2, 0, 2]), 0, reduce="max"), values)
 
 
+def test_forward_mode_follows_the_first_of_ties_too(tensor):
+    def greatest(x):
+        return ts.scatter(x, tensor([0, 0]), 0, dim_size=1, reduce="max")
+
+    assert torch.func.jvp(greatest, (tensor([[1.0] * 3] * 2),), (tensor([[1.0] * 3, [0.0] * 3]),))[1].eq(1).all()
+
+
+def test_a_std_of_0_passes_back_zeros_through_out(tensor):
+    x = tensor([[1.0] * 3]).requires_grad_()
+    ts.scatter_std(x, tensor([0]), 0, out=x.new_zeros(1, 3)).sum().backward()
+    assert x.grad.tolist() == [[0] * 3]
+
+
 def test_softmax(src, tensor):
     index = tensor([LINE, LINE[::-1]])
 

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -53,6 +54,32 @@ def test_one_compiled_graph_serves_every_size(target):
     for sizes in (5, 11), (7, 30), (9, 4):
         assert_close(with_gradient(compiled, *graph(target, *sizes)), with_gradient(layer, *graph(target, *sizes)))
     assert counter.frame_count == 1
+
+
+def test_numbers_that_change_between_compiled_calls(target):
+    def function(x, ids, number):
+        x = sa.softmax(sa.affine(x, len(x), number / 2), 0, scale=number)
+        return sa.segment_sum(x, ids, 9, fill_value=number) + sa.take(x, [len(x) - 1], axis=0)
+
+    compiled = torch.compile(function, backend="eager", fullgraph=True, dynamic=True)
+    for rows, number in (5, 2), (5, 3), (7, 3):
+        x, ids, _ = graph(target, rows, rows)
+        assert_close(compiled(x, ids, number), function(x, ids, number))
+
+
+def test_forward_mode_inside_compiled_code(target):
+    def by_duals(x, ids):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, x)
+            return forward_ad.unpack_dual(sa.segment_softmax(dual, ids, 5) + dual).tangent
+
+    def by_jvp(x, ids):
+        return torch.func.jvp(lambda x: sa.segment_softmax(x, ids, 5) + x, (x,), (x,))[1]
+
+    x, ids, _ = graph(target, 5, 5)
+    for function in by_duals, by_jvp:
+        compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+        assert_close(compiled(x.detach(), ids), function(x.detach(), ids))
 
 
 def test_segments_go_into_and_out_of_compiled_code(target):

@@ -98,6 +98,21 @@ def test_vmap_over_ids_indices_and_masks(target, name, shares_data):
     assert_close(found, stacked(expected))
 
 
+def test_nested_vmap(target):
+    def per_sample(take):
+        return vmap(vmap(grad(lambda x, picks: take(x, picks).sin().sum())), (0, None))
+
+    x = torch.arange(24, dtype=torch.float64, device=target.device).view(2, 2, 3, 2)
+    picks = torch.tensor([[0, -1, 0], [1, 1, 2]], device=target.device)
+    assert_close(per_sample(partial(sa.take, axis=0))(x, picks), per_sample(lambda x, picks: x[picks])(x, picks))
+
+
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr Node")
+def test_linearize(target):
+    function, x = partial(sa.softmax, axis=-1), target.floats([[1, 2], [4, 3]])
+    assert_close(torch.func.linearize(function, x)[1](x), torch.func.jvp(function, (x,), (x,))[1])
+
+
 def test_segments_pass_through_vmap(target):
     x, ids = target.floats([[1, 2, 4], [8, 16, 32]]), target.ints([[1, 0, 1], [0, 0, 1]])
     groupings = vmap(lambda ids: sa.Segments.from_ids(ids, 2))(ids)
@@ -135,6 +150,12 @@ def test_products_at_zeros(target):
 def test_ties_share_evenly(target, function):
     assert gradient_of(target, function, [0, 0, -1]) == [0.5, 0.5, 0]
     assert jacfwd(function)(target.floats([0, 0, -1])).ravel().tolist() == [0.5, 0.5, 0]
+
+
+def test_a_tiny_factor_does_not_swamp_a_products_second_derivative(target):
+    x = torch.tensor([[1e-20, 2], [2, 3], [3, -1e-20]], dtype=torch.float64, device=target.device)
+    _, curve = torch.autograd.functional.vhp(lambda x: sa.segment_prod(x, [0, 0, 0]).sum(), x, torch.ones_like(x))
+    assert_close(curve, x.new_tensor([[5, 3], [3, 2], [2, 5]]))
 
 
 def test_the_hessian_of_squared_sums(target):

@@ -79,7 +79,8 @@ class Torch(EagerGpuLibrary):
     def needs_gradients(self, x: Any) -> bool:
         if x.requires_grad and torch.is_grad_enabled():
             return True
-        return bool(forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None)
+        has_tangents = forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled()
+        return bool(has_tangents and forward_ad.unpack_dual(x).tangent is not None)
 
     def has_values(self, x: Any) -> bool:
         while _functorch.is_functorch_wrapped_tensor(x) and not _functorch.is_batchedtensor(x):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from . import torch_transforms  # noqa: F401  The operators cannot be registered during a trace.
 from .compilers import Container, containers, functions
@@ -28,16 +29,35 @@ def _pack(value: Any) -> Any:
     return _CONTAINER, type(value).__name__, *constants, *arrays, size
 
 
-def _unpack(value: Any) -> Any:
-    if isinstance(value, torch.SymFloat):
-        return float(value)
-    is_packed = isinstance(value, tuple) and value and isinstance(value[0], str) and value[0] == _CONTAINER
-    return containers[value[1]](*value[2:]) if is_packed else value
+def _unpack(name: str, value: Any) -> Any:
+    """Only sizes stay symbols. Any other number is a constant of the graph, which is compiled again if it changes."""
+    if isinstance(value, (torch.SymInt, torch.SymFloat)) and name != "num_segments":
+        return int(value) if isinstance(value, torch.SymInt) else float(value)
+    if not isinstance(value, (list, tuple)):
+        return value
+    if value and isinstance(value[0], str) and value[0] == _CONTAINER:
+        return containers[value[1]](*value[2:])
+    return [_unpack(name, each) for each in value]
 
 
 @torch.compiler.allow_in_graph
-def _in_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return functions[name][0](*map(_unpack, arguments), **{key: _unpack(value) for key, value in keywords.items()})
+def _in_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], dual_level: int) -> Any:
+    function, names, _ = functions[name]
+    positional = [*map(_unpack, names, arguments), *arguments[len(names) :]]
+    named = {key: _unpack(key, value) for key, value in keywords.items()}
+    if dual_level <= forward_ad._current_level:
+        return function(*positional, **named)
+    # A graph enters forward mode without telling Python, which would then see no tangents.
+    before, forward_ad._current_level = forward_ad._current_level, dual_level
+    try:
+        return function(*positional, **named)
+    finally:
+        forward_ad._current_level = before
+
+
+@torch.compiler.assume_constant_result
+def _dual_level() -> int:
+    return int(forward_ad._current_level)
 
 
 def _outside_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -56,4 +76,4 @@ def compile_call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
     )
     if not is_traceable or (reads_values is not None and reads_values(**named)):
         return _outside_graph(name, arguments, keywords)
-    return _in_graph(name, *packed)
+    return _in_graph(name, *packed, _dual_level())

@@ -27,6 +27,8 @@ class _Ops(transforms.Ops):
     spec = staticmethod(LIBRARY.spec)
     # `torch.autograd.functional` cannot vectorize `broadcast_to`.
     broadcast = staticmethod(torch.Tensor.expand)
+    # An outer `vmap` has no rule for `moveaxis`.
+    move = staticmethod(torch.movedim)
 
     def apply(self, operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
         return dispatch.apply(operation, options, arrays)
@@ -227,7 +229,7 @@ def _autograd(operation: Operation, options: Options, arrays: Sequence[Any]) -> 
     if any(isinstance(x, torch.Tensor) and LIBRARY.needs_gradients(x) for x in arrays):
         results: Sequence[Any] = _Recorded.apply(_Use(operation, options), *arrays)
         return results
-    with torch._C._AutoDispatchBelowAutograd():
+    with torch._C._AutoDispatchBelowAutograd(), forward_ad._set_fwd_grad_enabled(False):
         return _call_operator(operation, options, arrays)
 
 

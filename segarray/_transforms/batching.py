@@ -38,11 +38,11 @@ class _Batch:
         return self.xp.where((ids >= 0) & (ids < count), ids + starts, -1)
 
     def merge(self, x: Any, axis: int) -> Any:
-        x = self.xp.moveaxis(x, 0, axis)
+        x = self.ops.move(x, 0, axis)
         return self.xp.reshape(x, (*x.shape[:axis], self.size * x.shape[axis + 1], *x.shape[axis + 2 :]))
 
     def split(self, x: Any, axis: int, count: int) -> Any:
-        return self.xp.moveaxis(self.xp.reshape(x, (*x.shape[:axis], self.size, count, *x.shape[axis + 1 :])), axis, 0)
+        return self.ops.move(self.xp.reshape(x, (*x.shape[:axis], self.size, count, *x.shape[axis + 1 :])), axis, 0)
 
     def fits(self, *counts: int) -> bool:
         return all(self.size * count <= SIZE_LIMIT for count in counts)
@@ -73,12 +73,14 @@ def _grouped(each: _Batch) -> Any:
     count = call.num_segments
     if (reduces and reduction_of(call.function).locates) or not each.fits(count):
         return None
-    named = {name: each.merge(x, axis) if name in by_segment else xp.moveaxis(x, 0, axis) for name, x in named.items()}
+    named = {
+        name: each.merge(x, axis) if name in by_segment else each.ops.move(x, 0, axis) for name, x in named.items()
+    }
     if "where" in call.specs:
-        named["where"] = each.whole("where") if masks_rows else xp.moveaxis(each.whole("where"), 0, axis)
+        named["where"] = each.whole("where") if masks_rows else each.ops.move(each.whole("where"), 0, axis)
     ids = each.ops.unwrapped(call.ids, count) if call.named.get("wraps") else call.ids
     result = each.run(ids=each.apart(ids, count), wraps=False, num_segments=each.size * count, axis=axis, **named)
-    return each.split(result, axis, count) if reduces else xp.moveaxis(result, axis, 0)
+    return each.split(result, axis, count) if reduces else each.ops.move(result, axis, 0)
 
 
 def _count(each: _Batch) -> Any:
@@ -99,7 +101,7 @@ def _lookup(each: _Batch) -> Any:
     if indices not in each.batched:
         return each.run(axis=axis + 1)
     if table not in each.batched:
-        return xp.moveaxis(each.run(axis=axis), axis, 0)
+        return each.ops.move(each.run(axis=axis), axis, 0)
     picks = each.ops.unwrapped(call.ids, shape[axis]) if call.named.get("wraps") else call.named[indices]
     flat = xp.reshape(picks, (each.size, *[1] * axis, -1, *[1] * (len(shape) - axis - 1)))
     named = {"x": call.named[table], "indices": flat, "axis": axis + 1, "strict": call.named.get("strict", False)}
@@ -129,7 +131,7 @@ def _affine(each: _Batch) -> Any:
 def _gather_reduce(each: _Batch) -> Any:
     call, xp, bound = each.call, each.xp, each.shape("table")[0]
     if list(each.batched) == ["table"]:
-        return xp.moveaxis(each.run(table=xp.moveaxis(call.table, 0, -1)), -1, 0)
+        return each.ops.move(each.run(table=each.ops.move(call.table, 0, -1)), -1, 0)
     named = {"indices": each.whole("indices"), "weights": each.whole("weights")}
     if "table" in each.batched:
         named |= {"table": each.merge(call.table, 0), "indices": each.apart(named["indices"], bound)}

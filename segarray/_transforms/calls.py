@@ -57,6 +57,9 @@ class Ops(ABC):
     def broadcast(self, x: Any, shape: Shape) -> Any:
         return self.xp.broadcast_to(x, shape)
 
+    def move(self, x: Any, axis: int, place: int) -> Any:
+        return self.xp.moveaxis(x, axis, place)
+
     def cast(self, x: Any, dtype: DType) -> Any:
         own = self.spec(x).dtype
         if own in COMPLEX_PARTS and dtype not in COMPLEX_PARTS:

@@ -125,13 +125,20 @@ def _product_hessian(rows: _Rows) -> Step:
     is_zero = x == 0
     plain, zeros = xp.where(is_zero, 1, x), rows.ops.cast(is_zero, rows.wide)
     others = rows.ops.run(operations.segment_reduce_gradient, rows.call, data=plain, cotangent=None, dtype=None)
-    other_zeros = rows.total(zeros) - zeros
+    is_least = xp.abs(plain) == rows.spread(rows.reduce(xp.abs(plain), "segment_min"))
+
+    def sum_of_others(cells: Any) -> Any:
+        return rows.total(cells) - cells
+
+    other_zeros = sum_of_others(zeros)
 
     def hessian(v: Any) -> Any:
         # A term survives only if no zero is left once two cells are taken out.
         ratios, at_zeros = xp.where(is_zero, 0, v / plain), xp.where(is_zero, v, 0)
-        lone = xp.where(other_zeros == 1, rows.total(at_zeros) - at_zeros, 0)
-        return others * xp.where(other_zeros == 0, rows.total(ratios) - ratios, lone)
+        lone = xp.where(other_zeros == 1, sum_of_others(at_zeros), 0)
+        # The least cell's ratio could swamp the rest, so it is summed apart.
+        sums = sum_of_others(xp.where(is_least, ratios, 0)) + sum_of_others(xp.where(is_least, 0, ratios))
+        return others * xp.where(other_zeros == 0, sums, lone)
 
     return hessian
 

@@ -113,11 +113,24 @@ def embedding_bag(
         options = {"scale_grad_by_freq": scale_grad_by_freq, "sparse": sparse}
         weight = functional.embedding(input.reshape(-1), weight, padding_idx, **options)
         rows = torch.arange(input.numel(), device=input.device).view(input.shape)
-    if padding_idx is None:
+    picks = mode == "max" and weight.requires_grad and torch.is_grad_enabled() and input.numel()
+    if padding_idx is None and not picks:
         return sa.gather_reduce(weight, rows, bags, reduce=mode, weights=per_sample_weights, fill_value=0)
     check_indices(input, count)
-    rows = rows.masked_fill(input == padding_idx, -1)
+    if padding_idx is not None:
+        rows = rows.masked_fill(input == padding_idx, -1)
+    if picks:
+        return _first_max(weight, rows, bags)
     return sa.gather_reduce(weight, rows, bags, reduce=mode, weights=per_sample_weights, mode="skip", fill_value=0)
+
+
+def _first_max(weight: Tensor, rows: Tensor, bags: sa.Segments | None) -> Tensor:
+    """The max of each bag, whose gradient goes to the first of ties, where `gather_reduce` would share it."""
+    if bags is None:
+        bags = sa.Segments.from_lengths(rows.new_full(rows.shape[:1], rows.shape[1]))
+    rows = rows.reshape(-1)
+    positions = sa.segment_argmax(sa.take(weight.detach(), rows, axis=0, mode="skip"), bags, where=rows >= 0)
+    return sa.gather(weight, sa.take(rows, positions, mode="skip", fill_value=-1), 0, mode="skip")
 
 
 def _check_bag_options(input: Tensor, weight: Tensor, mode: str, alters_gradient: bool, scales: Tensor | None) -> None:

@@ -77,7 +77,7 @@ def reduce_values(
     reduce = "sum" if reduce == "add" else reduce
     function = _function(layout, reduce)
     selects = reduce == "min" or reduce == "max"
-    if selects and (out is not None or (src.requires_grad and torch.is_grad_enabled())):
+    if selects and (out is not None or (src.requires_grad and torch.is_grad_enabled()) or _is_transformed()):
         return select(layout, reduce, src, index, dim, out, dim_size)[0]
 
     if layout == "scatter" and reduce == "sum" and out is None and index.ndim > 1:
@@ -122,8 +122,7 @@ def select(
         return values, positions
     groups = group(layout, src, index, dim, out, dim_size, grouped=True)
     positions = groups.locate(sa.segment_argmin if reduce == "min" else sa.segment_argmax, src)
-    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    pick = _Pick.apply if src.requires_grad and not (is_transformed or torch.jit.is_tracing()) else _pick
+    pick = _Pick.apply if src.requires_grad and not (_is_transformed() or torch.jit.is_tracing()) else _pick
     values = pick(src, positions, groups.dim)
     if out is None:
         return values, positions
@@ -133,6 +132,11 @@ def select(
     rows = src.shape[groups.dim]
     wins = (positions < rows) & ((values < out if reduce == "min" else values > out) | values.isnan())
     return out.copy_(torch.where(wins, values, out)), torch.where(wins, positions, rows)
+
+
+def _is_transformed() -> bool:
+    """Whether a tensor may have derivatives that its `requires_grad` does not show."""
+    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
 def _pick(src: Tensor, positions: Tensor, dim: int) -> Tensor:

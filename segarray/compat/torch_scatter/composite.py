@@ -86,7 +86,9 @@ def scatter_std(
     if out is None:
         return (groups.reduce(sa.segment_std, src) * (count / divisor).sqrt()).to(dtype)
     check_out(out, src, groups.dim, groups.size)
-    return (out.add_(groups.reduce(sa.segment_var, src) * count) / divisor).sqrt().to(dtype)
+    variance = out.add_(groups.reduce(sa.segment_var, src) * count) / divisor
+    # The root's slope at 0 is infinite, and would make the gradient NaN.
+    return variance.masked_fill(variance == 0, 0).sqrt().to(dtype)
 
 
 def _group_floats(name: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None) -> Rows:
