@@ -4,6 +4,7 @@ import io
 import pickle
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -118,6 +119,14 @@ def test_arguments_of_a_compiled_call(target):
         out = torch.empty_like(x)
         assert compiled(x, out, scale).tolist() == [5, scale, 2]
         assert_close(out, torch.softmax(scale * x, 0))
+
+
+def test_numpy_operands_of_a_compiled_call(target):
+    def function(x, ids):
+        return sa.segment_sum(sa.softmax(x, scale=1 / np.sqrt(len(x))), ids, 2)
+
+    inputs = target.floats([1, 2, 4]), np.array([0, 1, 0])
+    assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(*inputs), function(*inputs))
 
 
 def test_a_call_that_reads_values_breaks_the_graph(target):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
@@ -9,6 +10,8 @@ from . import torch_transforms  # noqa: F401  The operators cannot be registered
 from .compilers import Container, containers, functions
 
 _CONSTANTS = bool, int, float, str, torch.dtype, type(None)
+#: Dynamo knows the values of no NumPy array or scalar, so it can stand only where a tensor can.
+_OPERANDS = "scale", "a", "b", "values", "weights", "segment_ids", "indices", "where"
 _CONTAINER = "segarray container"
 _READS_VALUES = (
     "segarray must read values here. Give num_segments, make Segments with from_ids or outside the compiled "
@@ -22,7 +25,9 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, (torch.Tensor, torch.SymInt, *_CONSTANTS))
 
 
-def _pack(value: Any) -> Any:
+def _pack(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray) and name in _OPERANDS:
+        return torch.from_numpy(value)
     if not isinstance(value, Container):
         return value
     constants, arrays, size = value._flatten()
@@ -43,7 +48,7 @@ def _unpack(name: str, value: Any) -> Any:
 @torch.compiler.allow_in_graph
 def _in_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], dual_level: int) -> Any:
     function, names, _ = functions[name]
-    positional = [*map(_unpack, names, arguments), *arguments[len(names) :]]
+    positional = list(map(_unpack, names, arguments))
     named = {key: _unpack(key, value) for key, value in keywords.items()}
     if dual_level <= forward_ad._current_level:
         return function(*positional, **named)
@@ -70,7 +75,12 @@ _outside_graph = torch.compiler.disable(_outside_graph, reason=_READS_VALUES)
 def compile_call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     _, names, reads_values = functions[name]
     named = dict(zip(names, arguments, strict=False)) | keywords
-    packed = tuple(_pack(value) for value in arguments), {key: _pack(value) for key, value in keywords.items()}
+    if len(arguments) > len(names):
+        return _outside_graph(name, arguments, keywords)
+    packed = (
+        tuple(_pack(names[at], value) for at, value in enumerate(arguments)),
+        {key: _pack(key, value) for key, value in keywords.items()},
+    )
     is_traceable = _is_plain((*packed[0], *packed[1].values())) and isinstance(
         named.get(names[0]), (torch.Tensor, Container)
     )
