@@ -169,6 +169,13 @@ def test_partial_sums_are_wide_and_keep_subnormals(lazy, dtype):
     assert_identical(lazy.read(result), np.array([[4], [6 * tiny]]).astype(dtype))
 
 
+def test_bfloat16_stays_so_where_chunks_choose_between_values(lazy):
+    x = lazy(np.ones((2, 4), bfloat16), 2)
+    filled = sa.segment_sum(x, [0] * 4, 2, axis=1, fill_value=7)
+    assert_identical(lazy.read(filled), np.array([[4, 7]] * 2, bfloat16))
+    assert_identical(lazy.read(sa.scatter(x[0], [3, 0], -0.0, 0)), np.array([-0.0, 1, 1, -0.0], bfloat16))
+
+
 def test_dtype_sets_the_result(lazy):
     data = lazy(np.full((2, 6), 100.5), 2)
     assert_identical(lazy.read(sa.segment_sum(data, [0] * 6, axis=1, dtype=np.int8)), np.full((2, 1), 88, np.int8))

@@ -103,6 +103,17 @@ def test_rows_and_tables_are_not_joined():
         assert task_results(result).max() < 1.1 * 5000 * 8
 
 
+def test_broadcast_arrays_in_memory_are_not_copied_in_full():
+    rows = 10**12
+    x, indices = da.ones((rows, 4), chunks=(rows // 2, 2)), np.array([[3, 0]])
+    with dask.config.set({"array.chunk-size": "100TB"}):
+        assert sa.take_along_axis(x, indices).shape == (rows, 2)
+        assert sa.scatter(x, np.broadcast_to(indices, (rows, 2)), 2.0, 1).shape == x.shape
+        assert sa.softmax(x, where=np.broadcast_to(True, x.shape)).shape == x.shape
+    written = sa.scatter(da.ones((5, 4), chunks=2), np.broadcast_to(indices, (5, 2)), 2.0, 1)
+    assert written.compute(scheduler="sync").tolist() == [[2, 1, 1, 2]] * 5
+
+
 def test_host_ids_and_indices_read_only_the_chunks_that_they_need():
     x = da.concatenate([da.ones((2, 4)), unreadable((2, 4), 4)], axis=1)
     assert sa.take(x, [1, -5], axis=1).compute().tolist() == [[1, 1]] * 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import _operations as operations
 from ..._operations import Operation, parameters
-from ..._types import FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, Shape
+from ..._types import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, Shape
 from ..dispatch import apply
 
 #: The part of an array that a chunk holds.
@@ -36,6 +36,12 @@ def filled(shape: Shape, value: np.generic, like: Any) -> Any:
     """An array of the very bits of `value`, beside `like`."""
     xp = namespace(like)
     return xp.broadcast_to(xp.asarray(np.full(1, value)).reshape(()), shape).copy()
+
+
+def chosen(mask: Any, x: Any, y: Any) -> Any:
+    """`where`, for two arrays of one dtype. CuPy's own would turn bfloat16 into float32."""
+    carrier = np.dtype(np.uint16) if x.dtype == BFLOAT16 else x.dtype
+    return namespace(x).where(mask, x.view(carrier), y.view(carrier)).view(x.dtype)
 
 
 def signed(ids: Any) -> Any:

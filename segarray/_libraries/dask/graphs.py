@@ -83,10 +83,17 @@ def largest_cells(chunks: Chunks) -> int:
     return math.prod(map(max, chunks))
 
 
+def _stored(x: Any) -> Any:
+    """An array in memory, with one cell left of each axis along which it is broadcast."""
+    return x[(*[slice(None if stride else 1) for stride in x.strides], ...)]
+
+
 def chunked(x: Any, chunks: Chunks) -> Any:
     """`x` as a Dask array with these chunks, but for the axes along which it broadcasts."""
     chunks = tuple((1,) if size == 1 else sizes for size, sizes in zip(x.shape, chunks, strict=True))
     if not isinstance(x, da.Array):
+        if (stored := _stored(x)).size < x.size:  # Dask would copy every repeat into the graph.
+            return da.broadcast_to(chunked(stored, chunks), x.shape, chunks)
         return da.from_array(x, chunks, asarray=False)
     if x.size == 0 and x.chunks != chunks:  # Dask does not rechunk these.
         return da.from_array(namespace(x._meta).empty(x.shape, x.dtype), chunks, asarray=False)
@@ -115,7 +122,7 @@ def reached(edges: Sequence[int], indices: Any, place: Place, wraps: bool = Fals
     """The blocks in which part of `indices` may point: all, unless they are on the host. It is never empty."""
     if len(edges) == 2 or not isinstance(indices, np.ndarray) or not indices.size:
         return range(len(edges) - 1)
-    part = indices[place].astype(np.int64)
+    part = _stored(indices[place]).astype(np.int64)
     if wraps:
         part = np.where(part < 0, part + edges[-1], part)
     return range(block_at(edges, int(part.min())), block_at(edges, int(part.max())) + 1)

@@ -202,7 +202,7 @@ def _write(recipe: Recipe, x: Any, *parts: partials.Partial) -> Any:
 def scatter(job: Job, x: Any, values: Any, indices: Any) -> Any:
     primitive, lined = job.primitive, _Elementwise(job, x, indices, indices.shape, False)
     if values is None:
-        values = np.asarray(primitive.constant)
+        values = np.full(1, primitive.constant)  # CuPy would lose the sign of a -0.0 of rank 0.
     first_axis, table = x.ndim - values.ndim, lined.table
     values = chunked(values, lined.chunks[first_axis:])
     # Any fill value makes partial results count their rows.

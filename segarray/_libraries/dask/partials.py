@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._types import INT64, Shape
-from .chunks import cast, filled, namespace, signed, within
+from .chunks import cast, chosen, filled, namespace, signed, within
 from .states import Recipe, Rows, State
 
 #: With this many rows to a segment, a state for every segment is so small that looking at the ids would cost more.
@@ -101,5 +101,5 @@ def finish(recipe: Recipe, wanted: range, shape: Shape, *parts: Partial) -> Any:
     _, counts, state = merge(recipe, wanted, *parts, whole=True)
     result = cast(recipe.arithmetic.finish(state, counts, recipe.correction), recipe.dtype)
     if recipe.fill is not None:
-        result = namespace(result).where(counts > 0, result, filled((), recipe.fill, result))
+        result = chosen(counts > 0, result, filled((), recipe.fill, result))
     return result.reshape(shape)

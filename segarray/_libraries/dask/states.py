@@ -13,7 +13,7 @@ import numpy as np
 from ... import _operations as operations
 from ..._reductions import BY_NAME, MAX, MIN, PROD, SUM, Reduction
 from ..._types import COMPLEX_PARTS, FLOAT64, FLOATS, INT32, INT64, DType, at_least_float32
-from .chunks import cast, namespace, run
+from .chunks import cast, chosen, namespace, run
 
 State = tuple[Any, ...]
 
@@ -172,7 +172,7 @@ def _measure_last(rows: Rows, data: Any, count: Any, dtype: DType) -> State:
 
 
 def _merge_last(left: State, left_rows: Any, right: State, right_rows: Any) -> State:
-    return (namespace(left[0]).where(right_rows > 0, right[0], left[0]),)
+    return (chosen(right_rows > 0, right[0], left[0]),)
 
 
 _SUM = _plain(SUM, "add")
