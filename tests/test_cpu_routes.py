@@ -46,3 +46,4 @@ def test_narrow_rows_are_gathered_in_any_order_and_only_kept_indices_are_checked
 def test_large_data_with_its_axes_reversed():
     data, ids = np.arange(300 * 301 * 3, dtype=np.float32).reshape(3, 301, 300).T % 17, np.arange(301) // 100
     np.testing.assert_array_equal(sa.segment_sum(data, ids, axis=1), sums(data, ids, 4))
+    np.testing.assert_array_equal(sa.take(data, ids, axis=0), data[ids])

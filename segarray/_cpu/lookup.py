@@ -117,6 +117,8 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
     fill = None if primitive.fill is None else np.full(_LARGEST_PIECE, primitive.fill, dtype)
     index_rank = len(indices.shape) if isinstance(primitive, Take) else 1
     later_axes = len(x.shape) - axis - 1 if isinstance(primitive, Take) else 0
+    # Such a table is read often enough to repay a copy that brings the cells of each row together.
+    rereads_rows = later_axes and x.shape[-1] > 2 and 0 < 2 * bound <= math.prod(indices.shape)
 
     @lru_cache(maxsize=16)
     def for_layout(x_strides: Shape, index_strides: Shape) -> tuple[Kernel, range, int, tuple[Any, ...]]:
@@ -154,7 +156,7 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
         )
 
     def lookup(x: Array, indices: Array, result: Array) -> None:
-        x, indices = native(x), native(indices)
+        x, indices = dense(x) if rereads_rows and abs(x.strides[-1]) > x.itemsize else native(x), native(indices)
         if not fresh:
             check(indices)
         kernel, tasks, work, arguments = for_layout(x.strides, indices.strides)

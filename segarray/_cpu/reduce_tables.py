@@ -20,6 +20,7 @@ from . import pool
 from .arithmetic import NARROW, PLAIN, Variant, identity
 from .compiler import Kernel, compile_kernel, inline
 from .group import Array, bucket, find_offsets, id_dtype, masked_ids
+from .reduce_tiles import go_side_by_side
 from .vectors import (
     CACHE_LINE,
     Vector,
@@ -115,6 +116,7 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
         weights: Any,
         fault: Any,
         tables: Any,
+        updated: Any,
         counts: Any,
         outer_stride: int,
         row_stride: int,
@@ -132,7 +134,10 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
         batch: int,
         adds: int,
     ) -> None:
-        """A unit is a part of a plane. It `adds` its rows to its task's table, and writes its `window`, if any."""
+        """A unit is a part of a plane. It `adds` its rows to its task's table, and writes its `window`, if any.
+
+        `updated` is `tables` again. If LLVM knew, it would make masked stores of a minimum, which are very slow on AMD.
+        """
         picked, width = stack_array(rows_kind), width if wide else lanes
         pitch = (width + lanes - 1) // lanes * lanes
         for task in tasks:
@@ -172,13 +177,13 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
                             source, cell, column = plane * outer_stride + index * row_stride, slot * pitch, 0
                             while wide and column + _LONG <= width:
                                 block = load(long_kind, data, source + column)
-                                store(tables, cell + column, combine(load(long_kind, tables, cell + column), block))
+                                store(updated, cell + column, combine(load(long_kind, tables, cell + column), block))
                                 column += _LONG
                             while column < width:
                                 value = load(kind, data, source + min(column, width - lanes))
                                 if weighted:
                                     value = multiply(value, spread(value, load(weight_kind, weights, row)))
-                                store(tables, cell + column, combine(load(kind, tables, cell + column), value))
+                                store(updated, cell + column, combine(load(kind, tables, cell + column), value))
                                 column += lanes
 
                 target, count, done = (plane * segments + low) * width, chunks * copies, 0
@@ -207,7 +212,7 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
         ids=id_dtype(id_size),
         indices=index_dtype or INT32,
         weights=weight_dtype or INT32,
-        tables=variant.total,
+        **dict.fromkeys(("tables", "updated"), variant.total),
         **dict.fromkeys(("fault", "counts", "starts", "ends"), INT32),
         **dict.fromkeys(("result", "fill"), variant.result),
     )
@@ -243,7 +248,7 @@ def plan(
     if width > NARROW and table_bytes > (_SHARED_BYTES if row_bytes <= _SMALL_ROW_BYTES else _CACHED_BYTES):
         return None
     # Many planes share the cost of one sort, and are then read side by side if they have one column.
-    if outer >= NARROW and (width == 1 or not short):
+    if outer >= NARROW and (go_side_by_side(outer, rows, segments, variant.data, True) if width == 1 else not short):
         return None
 
     budget = outer * (20 * rows + 8 * segments * width + rows * row_bytes // 20) + (1 << 20)
@@ -271,10 +276,10 @@ def plan(
         # One slot takes the dropped rows. The others keep two threads' tables out of one cache line.
         slots = size + 1 + 2 * CACHE_LINE // (4 * pitch) + _LONG // pitch
         all_slots = len(stages[0][0]) * copies * slots
-        tables = np.empty(all_slots * pitch, total), np.empty(all_slots, INT32) if counted else None
-        shared = *arguments[:6], *tables, *arguments[6:], fill, width, segments, bound, slots, chunks
+        tables, counts = np.empty(all_slots * pitch, total), np.empty(all_slots, INT32) if counted else None
+        shared = *arguments[:6], tables, tables, counts, *arguments[6:], fill, width, segments, bound, slots, chunks
         for tasks, *sizes in stages:
-            pool.run(kernel_for(picks), tasks, work if sizes[-1] else tables[0].nbytes, *shared, *sizes)
+            pool.run(kernel_for(picks), tasks, work if sizes[-1] else tables.nbytes, *shared, *sizes)
 
     @cache
     def in_any_order(threads: int) -> tuple[Any, ...]:
@@ -290,12 +295,13 @@ def plan(
             )
         each = -(-threads // outer) if table_bytes > _CACHED_BYTES else 1
         turns = max(
-            min(table_bytes // _SHARED_BYTES, _MOST_WINDOWS) // each, -(-threads * table_bytes // (each * budget))
+            min(table_bytes // max(_SHARED_BYTES, rows * id_size // 2), _MOST_WINDOWS) // each,
+            -(-threads * table_bytes // (each * budget)),
         )
         window = -(-segments // (each * turns))
         parts = -(-segments // window)
         starts, ends = np.zeros(parts, INT32), np.full(parts, rows, INT32)
-        return parts > 1, window, 1, stage(starts, ends, window, parts, threads)
+        return parts > 1 or table_bytes > _SHARED_BYTES, window, 1, stage(starts, ends, window, parts, threads)
 
     shift = _power_of_two(_NEAR_BYTES // slot_bytes).bit_length() - 1 if short else 0
     windows = -(-segments >> shift)

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from .._types import FLOAT64, INT32, UINT8
+from .._types import FLOAT64, INT32, UINT8, DType
 from . import pool
 from .arithmetic import NARROW, Variant
 from .blocks import head_of, split_lanes
@@ -25,9 +25,14 @@ from .tile_kernels import NOTES, PANEL, join_kernel, state_kind, tile_kernel
 _REGISTER_BYTES = 512
 #: The rows of a narrow array that share one vector, by its width.
 _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
-#: Planes of one column are read side by side if their segments are shorter than a vector, or if their rows are
-#: permuted and so many planes stay in cache. On fewer cells than this, it would not repay a kernel of its own.
+#: On fewer cells, reading planes side by side would not repay a kernel of its own. Permuted ones must stay in cache.
 _FEW_CELLS, _CACHED_BYTES = 1 << 15, 1 << 20
+
+
+def go_side_by_side(planes: int, rows: int, segments: int, data: DType, permuted: bool) -> bool:
+    """Whether planes of one column share a vector, since a segment is too short or too scattered to fill one."""
+    is_short, is_cached = rows < _PACKED_ROWS[1] * segments, NARROW * rows * data.itemsize <= _CACHED_BYTES
+    return planes > 1 and planes * rows >= _FEW_CELLS and (is_short or (permuted and is_cached))
 
 
 def _block(width: int, span: int, most: int) -> tuple[int, str]:
@@ -66,8 +71,7 @@ def plan(
         # A second sweep needs two sets of registers.
         lanes, layout = _block(width, span, _REGISTER_BYTES // variant.accumulator.itemsize // (1 if plain else 2))
         outer, group, steps = planes, 1, (width - lanes + head_of(lanes) if layout == "split" else 0,) * 3
-        is_short, is_cached = rows < _PACKED_ROWS[1] * segments, NARROW * rows * variant.data.itemsize <= _CACHED_BYTES
-        if width == 1 < planes and planes * rows >= _FEW_CELLS and (is_short or (permuted and is_cached)):
+        if width == 1 and go_side_by_side(planes, rows, segments, variant.data, permuted):
             group = lanes = min(1 << planes.bit_length() - 1, NARROW)
             layout, outer = "apart", -(-planes // group)
             steps = outer_stride, result_rows, segments if given.by_segment else rows
