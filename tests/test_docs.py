@@ -24,8 +24,8 @@ CODE = {
 @pytest.fixture
 def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if not torch.cuda.is_available():  # Inductor's C++ would take most of a minute.
-        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    # Inductor's C++ would take a minute.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     before = set(sys.modules)
     yield
     for name in set(sys.modules) - before:

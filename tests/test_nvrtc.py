@@ -65,7 +65,7 @@ CALLS = {
         dtype=FLOAT32,
     ),
     "scatter": lambda array: sa.scatter(array(SEGMENTS, "int8"), ids(array), 1, 0, reduce="max"),
-    "scatter max": lambda array: sa.scatter(array(SEGMENTS), ids(array), array(ROWS), 0, reduce="max"),
+    "scatter max": lambda array: sa.scatter(array(ROWS), ids(array), array(ROWS), 0, reduce="max"),
     "scatter sum": lambda array: sa.scatter(array(SEGMENTS), ids(array), array(ROWS), 0, reduce="sum"),
     "scatter sum in a block": lambda array: sa.scatter(
         array((4096, 256), bfloat16), array((4096, 512), "int32"), array((4096, 512), bfloat16), 1, reduce="sum"

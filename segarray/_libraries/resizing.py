@@ -1,6 +1,5 @@
 """GPU runners for calls that differ from earlier ones only in the lengths of their first axes, as minibatches do."""
 
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -20,11 +19,11 @@ _MOST_RECORDINGS = 16
 
 class Family:
     def __init__(self) -> None:
-        self._recordings: deque[tuple[Callable[..., Any], Program, EagerGpuLibrary]] = deque(maxlen=_MOST_RECORDINGS)
+        self._recordings: list[tuple[Callable[..., Any], Program, EagerGpuLibrary]] = []
         self._misses = 0
 
     def runner(self, sizes: Sequence[int]) -> Runner | None:
-        for replay, program, engine in tuple(self._recordings):
+        for replay, program, engine in reversed(self._recordings):
             if found := replay(*sizes):
                 return engine.runner(program.resized(*found))
         return None
@@ -32,10 +31,10 @@ class Family:
     def learn(
         self, engine: EagerGpuLibrary, program: Program, defaults: Defaults, operation: Operation, options: Options
     ) -> None:
-        """From a call that had to be planned. A recording costs some twenty plans, so in the end it is made seldom."""
+        """From a call that had to be planned. A recording costs some twenty plans, so not each call makes one."""
         self._misses += 1
-        if self._misses % 4 == 0 and (self._misses <= 4 * _MOST_RECORDINGS or self._misses.bit_count() == 1):
-            self._recordings.appendleft((record(program, defaults, operation, options), program, engine))
+        if self._misses % 4 == 0 and len(self._recordings) < _MOST_RECORDINGS:
+            self._recordings.append((record(program, defaults, operation, options), program, engine))
 
 
 def _with_sizes(operation: Operation, options: Options, replace: Callable[[int], Any]) -> Options:
