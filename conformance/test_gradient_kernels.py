@@ -63,6 +63,7 @@ def check_softmax_gradient(target, form, shape, axis, dtype, masked=False, layou
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("shape", "axis"), [((301, 10), -1), ((5, 1031), -1)])
+@pytest.mark.exhaustive(but=["softmax"])
 def test_softmax_forms(target, form, shape, axis):
     check_softmax_gradient(target, form, shape, axis, F32)
 
@@ -76,6 +77,7 @@ def test_softmax_forms(target, form, shape, axis):
         (F32, (40, 9000), -1, False, "broadcast-columns"),
     ],
 )
+@pytest.mark.exhaustive(but=["transposed"])
 def test_softmax_layouts(target, dtype, shape, axis, masked, layout):
     check_softmax_gradient(target, "softmax", shape, axis, dtype, masked, layout)
 
@@ -92,6 +94,7 @@ def test_softmax_in_each_kind_of_launch(target, dtype, many):
 @pytest.mark.parametrize(
     ("dtype", "shape", "axis"), [(F32, (301, 10), 1), (BF16, (5, 20_001), 1), (F32, (50, 3, 16), 0)]
 )
+@pytest.mark.exhaustive(but=["shape0"])
 def test_logsumexp(target, dtype, shape, axis):
     rng = np.random.default_rng(0)
     x = normal(rng, shape, dtype)
@@ -125,6 +128,7 @@ GROUPING = {"num_segments": SEGMENTS, "partial": True, "axis": 1}
         ("log_softmax_tangent", F64, (1, 5000, 3), False, False),
     ],
 )
+@pytest.mark.exhaustive(but=["shape0"])
 def test_segment_softmax(target, form, dtype, shape, shuffled, masked):
     rng = np.random.default_rng(0)
     ids, y, g = skewed_ids(rng, shape[1], shuffled), -np.abs(normal(rng, shape, dtype)), normal(rng, shape, dtype)
@@ -164,6 +168,7 @@ def slopes(reduction, x):
         ("prod", F32, (1, 3000, 3), False),
     ],
 )
+@pytest.mark.exhaustive(but=["shape0", "var"])
 def test_segment_reduce(target, reduction, dtype, shape, shuffled):
     rng = np.random.default_rng(0)
     ids, g = skewed_ids(rng, shape[1], shuffled), normal(rng, (shape[0], SEGMENTS, shape[2]), dtype)
@@ -215,6 +220,7 @@ def test_special_values(target, reduction, x, expected):
         (F32, (2, 32), 1, False),
     ],
 )
+@pytest.mark.exhaustive(but=["row0", "row1"])
 def test_edges(target, dtype, row, weighted, matched):
     rng, edges, nodes = np.random.default_rng(0), 2000, 50
     sources, targets = rng.integers(-1, nodes + 1, edges, np.int32), skewed_ids(rng, edges, False)

@@ -78,6 +78,7 @@ def test_index_select_and_add(floats, ints):
 
 @pytest.mark.parametrize("include_self", [True, False])
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amin", "amax"])
+@pytest.mark.exhaustive("prod", "amin")
 def test_scatter_reduce(reduce, include_self, floats, ints):
     # Single cells take the same path whatever the reduction, and each would compile more kernels.
     for index in indices(ints)[: 3 if reduce in ("sum", "amax") else 2]:
@@ -104,6 +105,7 @@ def test_an_integer_mean_rounds_down(ints):
 
 @pytest.mark.parametrize("initial", [None, 0.5])
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "min", "max"])
+@pytest.mark.exhaustive("prod", "min")
 def test_segment_reduce(reduce, initial, floats, ints):
     check("segment_reduce", floats(5, 3), reduce, lengths=ints([2, 0, 3]), initial=initial)
     check("segment_reduce", floats(5, 3), reduce, offsets=ints([1, 3, 3, 4]), initial=initial)

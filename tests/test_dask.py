@@ -81,6 +81,7 @@ def with_special_values(rng, shape):
 
 
 @pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.exhaustive("argmax", "min", "std")
 def test_reductions(cut, name):
     data, ids = with_special_values(cut.rng, (2, ROWS)), np.sort(ids_of(cut.rng))
     reduce, dtype = getattr(sa, f"segment_{name}"), INT64 if "arg" in name else FLOAT64

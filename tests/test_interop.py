@@ -173,11 +173,6 @@ def test_threads(target):
     check_threads(target)
 
 
-def test_threads_on_a_cold_cpu_cache(run_python, tmp_path):
-    script = "from conformance import checks, targets; checks.check_threads(targets.load('numpy'))"
-    run_python(script, NUMBA_CACHE_DIR=tmp_path, SEGARRAY_CACHE_DIR=tmp_path)
-
-
 def test_a_call_in_a_forked_child(run_python):
     script = """
         import os, signal

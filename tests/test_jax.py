@@ -20,6 +20,9 @@ from segarray._libraries import jax_kernels, jax_primitive
 pytestmark = pytest.mark.targets("jax-cpu", "jax-cuda")
 
 each_backend = pytest.mark.parametrize("backend", ["cpu", "xla"])
+#: The rules are torch's too, whose tests run every case.
+_ONE_OF_EACH_RULE = ["mean", "max", "std", "segment_softmax", "segment_broadcast", "gather_reduce min", "bags", "take"]
+_ONE_OF_EACH_RULE += ["gather", "scatter None", "affine", "softmin", "logsumexp"]
 in_float64 = pytest.mark.parametrize("dtype", [FLOAT64])
 close = partial(jax.tree.map, partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-12, strict=True))
 
@@ -44,6 +47,7 @@ def _with_gradients(name, array, *floats):
 
 @pytest.mark.parametrize("name", CASES)
 @in_float64
+@pytest.mark.exhaustive(but=_ONE_OF_EACH_RULE)
 def test_derivatives_to_second_order(target, name, dtype):
     function, inputs = partial(CASES[name].function, jnp.asarray), map(target.array, CASES[name].inputs())
     check_grads(lambda *floats: function(*map(jnp.asarray, floats)), tuple(inputs), 2, eps=1e-6)

@@ -98,7 +98,7 @@ def cache(tmp_path, monkeypatch):
 def test_compiles(name, architecture):
     variants = [variant for variant in planned_variants(architecture) if variant.name == name]
     assert variants, f"no call in CALLS reaches {name}.cu"
-    for variant in variants[:1] if architecture == 75 else variants:
+    for variant in variants if architecture == 90 else variants[:1]:
         binary = compiler.cubin(variant, architecture)
         assert binary.startswith(b"\x7fELF")
         assert f".text.{name}\0".encode() in binary

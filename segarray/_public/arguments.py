@@ -61,7 +61,7 @@ def constant(value: Any) -> str:
     if getattr(value, "ndim", None) == 0 and (number := host_value(value)) is None:
         library = library_of(value)
         if library.needs_gradients(value) or not library.has_values(value):
-            raise TypeError("fill_value must be a number, not an array that needs gradients or is being traced")
+            raise TypeError("fill_value must be a number, not an array that is lazy, traced or needs gradients")
         number = value.item()
     if not isinstance(number, (int, float, complex)):
         raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
