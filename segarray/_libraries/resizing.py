@@ -23,7 +23,7 @@ class Family:
         self._misses = 0
 
     def runner(self, sizes: Sequence[int]) -> Runner | None:
-        for replay, program, engine in reversed(self._recordings):
+        for replay, program, engine in self._recordings[::-1]:
             if found := replay(*sizes):
                 return engine.runner(program.resized(*found))
         return None
