@@ -217,7 +217,7 @@ def _kernel(body: Any, operation: Operation, *arguments: Any) -> Any:
 
 
 def _fake(operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
-    specs = [LIBRARY.spec(x) if isinstance(x, torch.Tensor) else x if x is None else describe(x) for x in arrays]
+    specs = [x if x is None else describe(x) for x in arrays]
     return [arrays[0].new_empty(shape, dtype=TO_TORCH[dtype]) for shape, dtype in _planned(operation, options, specs)]
 
 
