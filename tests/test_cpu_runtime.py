@@ -3,8 +3,10 @@
 import os
 import platform
 import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import segarray
@@ -35,6 +37,62 @@ x = rng.standard_normal((2000, 1100), np.float32)
 print(hashlib.sha256(b"".join(sa.softmax(x, axis).tobytes() for axis in (0, 1, None))).hexdigest())
 """
     assert run(script, NUMBA_NUM_THREADS="1") == run(MANY_CORES + script, NUMBA_NUM_THREADS="19")
+
+
+def test_gradients_have_the_same_bits_on_one_and_two_threads(run):
+    script = """
+import hashlib, torch
+torch.set_num_threads(int(os.environ["NUMBA_NUM_THREADS"]))
+torch.manual_seed(0)
+data, ids = torch.randn(300_000, 3, requires_grad=True), torch.randint(2000, (300_000,))
+ids[::2], cells = 7, torch.randint(1000, (300_000, 3))
+for result in (
+    sa.segment_std(data, ids),
+    sa.segment_softmax(data, ids),
+    sa.softmax(data, 0),
+    sa.take(data, ids, axis=0),
+    sa.gather(data, cells, 0),
+    sa.gather_reduce(data, ids, cells[:, 0]),
+):
+    (gradient,) = torch.autograd.grad(result, data, torch.randn_like(result))
+    print(hashlib.sha256(gradient.numpy()).hexdigest())
+"""
+    alone = run(script, NUMBA_NUM_THREADS="1")
+    assert len(set(alone)) == 6
+    assert run(MANY_CORES + script, NUMBA_NUM_THREADS="2") == alone
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are torch's threads shared")
+def test_tensors_use_the_threads_of_torch_except_after_a_fork(run):
+    script = """
+import threading, torch
+data, ids = torch.ones(100_000, 16), torch.arange(100_000) // 10
+def report():
+    right = (sa.segment_sum(data, ids, 10_000).numpy() == 10).all()
+    print(right, sum(thread.name == "segarray" for thread in threading.enumerate()), flush=True)
+# The first child loads the kernels only after the fork.
+for _ in range(2):
+    if not os.fork():
+        report()
+        os._exit(0)
+    os.wait()
+    report()
+"""
+    assert run(MANY_CORES + script, NUMBA_NUM_THREADS="2") == ["True", "1", "True", "0"] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is memory kept")
+def test_a_large_result_is_reused_only_once_its_last_view_is_gone():
+    x = np.broadcast_to(np.float32(1), (3000, 3000))
+    view = segarray.affine(x, 2, 0)[5:].T
+    address = view.ctypes.data - 5 * 3000 * 4
+    other = segarray.affine(x, 3, 0)
+    assert (view == 2).all()
+    del view
+    again = segarray.affine(x, 4, 0)
+    assert again.ctypes.data == address
+    assert (again == 4).all()
+    assert (other == 3).all()
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -95,11 +153,11 @@ def test_the_cache_serves_only_whole_and_current_code(run, copy):
         file.write_bytes(file.read_bytes()[:20])
     assert count_and_hits() == ["2", "0"]
     # This file still unpickles, but its machine code is gone.
-    (file,) = (copy / "cache").rglob("*.nbc")
-    stored = file.read_bytes()
-    file.write_bytes(stored[:200] + bytes(512) + stored[712:])
+    for file in (copy / "cache").rglob("*.nbc"):
+        stored = file.read_bytes()
+        file.write_bytes(stored[:200] + bytes(512) + stored[712:])
     assert count_and_hits() == ["2", "0"]
-    assert count_and_hits() == ["2", "1"]
+    assert count_and_hits() == ["2", "2"]
     with (copy / "segarray/_cpu/vectors.py").open("a") as helpers:
         helpers.write("# Edited.\n")
     assert count_and_hits() == ["2", "0"]

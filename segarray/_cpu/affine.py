@@ -8,8 +8,8 @@ from typing import Any
 from .._primitives import Affine
 from .._types import BOOL, FLOATS, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
-from .compiler import Kernel, compile_kernel
-from .group import Array
+from .compiler import Address, compile_kernel
+from .memory import Array
 from .strided import locate, moved, native, strides_of, tiles_of
 from .vectors import Vector, add, convert, multiply, multiply_add
 
@@ -18,7 +18,7 @@ _VECTOR_BYTES, _MOST_LANES = 128, 32
 
 
 @cache
-def _affine_kernel(product: DType, compute: DType, dtypes: tuple[DType, ...], spacings: tuple[str, ...]) -> Kernel:
+def _affine_kernel(product: DType, compute: DType, dtypes: tuple[DType, ...], spacings: tuple[str, ...]) -> Address:
     lanes = min(_VECTOR_BYTES // compute.itemsize, _MOST_LANES)
     fused = product in FLOATS
     kind, product_kind = Vector(compute, lanes), Vector(compute if fused else product, lanes)
@@ -57,7 +57,7 @@ def plan(primitive: Affine, *inputs: Spec) -> Callable[..., None]:
     dtypes = tuple(spec.dtype for spec in specs)
 
     @lru_cache(maxsize=16)
-    def for_layout(*strides: Shape) -> tuple[Kernel, Array, range]:
+    def for_layout(*strides: Shape) -> tuple[Address, Array, range]:
         each = [strided.broadcast_strides(*pair, len(shape)) for pair in zip(inputs, strides, strict=True)]
         axes = strided.merged(strided.axes_of(shape, *each, strided.dense_strides(shape, dtype.itemsize)))
         walk, tasks, columns = strided.tiled_cells(axes, dtype.itemsize)

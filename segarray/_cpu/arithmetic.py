@@ -13,7 +13,6 @@ import numpy as np
 
 from .._reductions import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, PROD, STD, SUM, VAR, Reduction
 from .._types import FLOAT64, FLOATS, INT32, SIZE_LIMIT, DType
-from .compiler import inline
 from .exp import exp, exponent_splitter, join_exponent, log, merge_exponentials, overflow
 from .runs import Function, Reader, Run
 from .vectors import (
@@ -47,12 +46,10 @@ class Arithmetic(NamedTuple):
     term: Function | None = None
 
 
-@inline
 def _first_field(state: Any, count: int, correction: float) -> Any:
     return state[0]
 
 
-@inline
 def _average(state: Any, count: int, correction: float) -> Any:
     return divide(state[0], splat(state[0], count))
 
@@ -76,8 +73,8 @@ def _plain(reduction: Reduction, reader: Reader) -> Arithmetic:
     sweep = reader.sweep(combine, identity(reduction, reader.accumulator))
     return Arithmetic(
         (reduction.total(reader.accumulator),),
-        inline(lambda run: (sweep(run, 0),)),
-        inline(lambda left, _, right, __: (combine(left[0], right[0]),)),
+        lambda run: (sweep(run, 0),),
+        lambda left, _, right, __: (combine(left[0], right[0]),),
         finish,
     )
 
@@ -87,19 +84,18 @@ def product(reader: Reader, split: Function | None = None) -> Arithmetic:
     if reader.accumulator not in FLOATS:
         return _plain(PROD, reader)
     split, split_normal = split or exponent_splitter(reader.data == FLOAT64), exponent_splitter(False)
-    multiply_mantissas = reader.sweep(multiply, np.float64(1), inline(lambda value, _, __: split(value)[0]))
-    add_exponents = reader.sweep(add, np.float64(0), inline(lambda value, _, __: split(value)[1]), False)
+    multiply_mantissas = reader.sweep(multiply, np.float64(1), lambda value, _, __: split(value)[0])
+    add_exponents = reader.sweep(add, np.float64(0), lambda value, _, __: split(value)[1], False)
 
-    @inline
     def scaled(mantissa: Any, exponent: Any) -> Any:
         parts = split_normal(mantissa)
         return parts[0], add(exponent, parts[1])
 
     return Arithmetic(
         (FLOAT64, FLOAT64),
-        inline(lambda run: scaled(multiply_mantissas(run, 0), add_exponents(run, 0))),
-        inline(lambda left, _, right, __: scaled(multiply(left[0], right[0]), add(left[1], right[1]))),
-        inline(lambda state, _, __: join_exponent(state[0], state[1])),
+        lambda run: scaled(multiply_mantissas(run, 0), add_exponents(run, 0)),
+        lambda left, _, right, __: scaled(multiply(left[0], right[0]), add(left[1], right[1])),
+        lambda state, _, __: join_exponent(state[0], state[1]),
     )
 
 
@@ -107,7 +103,6 @@ def _position(extreme: Reduction, reader: Reader) -> Arithmetic:
     """The state is the best value, and the first row that holds it."""
     better = PLAIN[extreme][0]
 
-    @inline
     def row_if_best(value: Any, row: int, best: Any) -> Any:
         rows = row_numbers(value, best, row)
         return if_same(value, spread(value, best), rows, splat(rows, SIZE_LIMIT))
@@ -115,17 +110,15 @@ def _position(extreme: Reduction, reader: Reader) -> Arithmetic:
     find_best = reader.sweep(better, identity(extreme, reader.accumulator), fetches=False)
     find_row = reader.sweep(minimum, np.int32(SIZE_LIMIT), row_if_best)
 
-    @inline
     def measure(run: Run) -> Any:
         best = find_best(run, 0)
         return best, find_row(run, best)
 
-    @inline
     def merge(left: Any, left_rows: int, right: Any, right_rows: int) -> Any:
         best = better(left[0], right[0])
         return best, if_same(left[0], best, left[1], right[1])
 
-    return Arithmetic((reader.accumulator, INT32), measure, merge, inline(lambda state, _, __: state[1]))
+    return Arithmetic((reader.accumulator, INT32), measure, merge, lambda state, _, __: state[1])
 
 
 def _variance(takes_root: bool, reader: Reader) -> Arithmetic:
@@ -134,32 +127,26 @@ def _variance(takes_root: bool, reader: Reader) -> Arithmetic:
     The mean itself is never formed, since its rounding can be as large as the spread.
     """
 
-    @inline
     def square(value: Any, row: int, mean: Any) -> Any:
         deviation = subtract(subtract(value, spread(value, mean[0])), spread(value, mean[1]))
         return multiply(deviation, deviation)
 
     zero, first_row = reader.accumulator.type(0), reader.first_row()
-    add_distances = reader.sweep(
-        add, zero, inline(lambda value, _, first: subtract(value, spread(value, first))), False
-    )
+    add_distances = reader.sweep(add, zero, lambda value, _, first: subtract(value, spread(value, first)), False)
     add_squares = reader.sweep(add, zero, square)
 
-    @inline
     def measure(run: Run) -> Any:
         first = first_row(run)
         share = 1 / max(run.end - run.start, 1)  # Two cuts may coincide, and leave a piece of no rows.
         distance = multiply(add_distances(run, first), splat(first, share))
         return first, distance, add_squares(run, (first, distance))
 
-    @inline
     def merge(left: Any, left_rows: int, right: Any, right_rows: int) -> Any:
         gap = add(subtract(right[0], left[0]), subtract(right[1], left[1]))
         step = multiply(gap, splat(gap, right_rows / (left_rows + right_rows)))
         squares = multiply_add(multiply(gap, step), splat(gap, left_rows), add(left[2], right[2]))
         return left[0], add(left[1], step), squares
 
-    @inline
     def finish(state: Any, count: int, correction: float) -> Any:
         variance = multiply(state[2], splat(state[2], 1 / (count - correction) if count > correction else math.nan))
         return square_root(variance) if takes_root else variance
@@ -167,7 +154,6 @@ def _variance(takes_root: bool, reader: Reader) -> Arithmetic:
     return Arithmetic((FLOAT64,) * 3, measure, merge, finish)
 
 
-@inline
 def _larger(top: Any, value: Any) -> Any:
     """It passes over a NaN, which reaches the total anyway."""
     return if_greater(value, top, value, top)
@@ -177,7 +163,6 @@ def _logsumexp(reader: Reader) -> Arithmetic:
     """The state is a finite top, and the sum of `exp(x - top)`."""
     largest, overflows = np.finfo(reader.accumulator).max, overflow(reader.accumulator)
 
-    @inline
     def power(value: Any, row: int, top: Any) -> Any:
         rise, most = subtract(value, spread(value, top)), splat(value, overflows)
         return exp(if_greater(rise, most, most, rise))
@@ -185,7 +170,6 @@ def _logsumexp(reader: Reader) -> Arithmetic:
     find_top = reader.sweep(_larger, -largest, fetches=False)
     add_powers = reader.sweep(add, reader.accumulator.type(0), power)
 
-    @inline
     def measure(run: Run) -> Any:
         top = find_top(run, 0)
         top = if_greater(top, splat(top, largest), splat(top, largest), top)
@@ -194,8 +178,8 @@ def _logsumexp(reader: Reader) -> Arithmetic:
     return Arithmetic(
         (reader.accumulator, FLOAT64),
         measure,
-        inline(lambda left, _, right, __: merge_exponentials(left[0], left[1], right[0], right[1])),
-        inline(lambda state, _, __: add(state[0], log(convert(state[0], state[1])))),
+        lambda left, _, right, __: merge_exponentials(left[0], left[1], right[0], right[1]),
+        lambda state, _, __: add(state[0], log(convert(state[0], state[1]))),
     )
 
 

@@ -11,19 +11,19 @@ from importlib import resources
 from typing import Any
 
 import numba
-from numba.core import cgutils, serialize, types
+from numba.core import serialize, types
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import RefType, iternext_impl
 from numba.core.registry import cpu_target
-from numba.extending import NativeValue, lower_builtin, models, register_model, unbox
+from numba.extending import lower_builtin, models, register_model
 
 from .._types import BFLOAT16, BOOL, FLOAT16, DType
+from .pipeline import Pipeline
 
 Kernel = Callable[..., None]
-
-#: For the small functions that kernels call. They leave no symbol that two cached kernels could share.
-inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(inline="always")
+#: Of a compiled kernel, which `pool.run` calls.
+Address = int
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would find this lock held for ever.
@@ -59,7 +59,7 @@ class Pointer(types.CPointer):  # type: ignore[misc]
 
 
 class _Tasks(types.SimpleIteratorType):  # type: ignore[misc]
-    """A kernel argument: an array of the next task and the end, which several threads iterate over."""
+    """A kernel argument: the address of the next task and the end, which several threads iterate over."""
 
     dtype = types.int64
 
@@ -76,18 +76,6 @@ def _claim_task(context: Any, builder: Any, signature: Any, arguments: Any, resu
     task = builder.atomic_rmw("add", arguments[0], one, "monotonic")
     result.set_valid(builder.icmp_signed("<", task, builder.load(builder.gep(arguments[0], [one]))))
     result.yield_(task)
-
-
-@unbox(_Tasks)
-@unbox(Pointer)
-def _unbox_pointer(pointer: Any, array: Any, unboxer: Any) -> Any:
-    builder, kind = unboxer.builder, unboxer.context.get_value_type(pointer)
-    address = cgutils.alloca_once_value(builder, kind(None))
-    with builder.if_then(builder.icmp_unsigned("!=", array, unboxer.pyapi.borrow_none())):
-        # NumPy's ABI puts the address right after the object's header.
-        field = cgutils.pointer_add(builder, array, object.__basicsize__, kind.as_pointer())
-        builder.store(builder.load(field), address)
-    return NativeValue(builder.load(address))
 
 
 class _WithDigest(CompileResultCacheImpl):  # type: ignore[misc]
@@ -133,7 +121,7 @@ def _sources_digest() -> str:
     return hashlib.sha256(sources).hexdigest()
 
 
-def compile_kernel(function: Kernel, variant: object, **arrays: DType) -> Kernel:
+def compile_kernel(function: Kernel, variant: object, **arrays: DType) -> Address:
     """Machine code for `function`, whose arguments are `tasks`, the named arrays and otherwise integers.
 
     The repr of `variant` must settle every value that the function closes over.
@@ -142,23 +130,36 @@ def compile_kernel(function: Kernel, variant: object, **arrays: DType) -> Kernel
     names = code.co_varnames[: code.co_argcount]
     kinds = {"tasks": _TASKS} | {name: Pointer(dtype) for name, dtype in arrays.items()}
     signature = tuple(kinds.get(name, types.int64) for name in names)
+    compiled = _compile(function, variant, signature, no_cpython_wrapper=True)
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def compile_entry(function: Kernel, *signature: Any) -> Kernel:
+    """Machine code that Python can call, and that runs without the GIL."""
+    entry: Kernel = _compile(function, (), signature, nogil=True).entry_point
+    return entry
+
+
+def _compile(function: Kernel, variant: object, signature: tuple[Any, ...], **options: bool) -> Any:
     # Numba names cache files and symbols after the function, and watches only the file that defines it.
     # With a name for each variant, no edit goes unseen and no two processes race to extend one index.
     identity = repr((variant, signature, _sources_digest(), target()))
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, _nrt=False, pipeline_class=Pipeline, **options)(
+        function
+    )
     with suppress(RuntimeError, OSError):  # No folder is writable.
         dispatcher._cache = _DiskCache(function)
     with global_compiler_lock:
         collects = gc.isenabled()
         gc.disable()  # Collecting would take a sixth of the time.
         try:
-            kernel: Kernel = dispatcher.compile(signature)
+            dispatcher.compile(signature)
         finally:
             if collects:
                 gc.enable()
     _loaded.append(dispatcher)
-    return kernel
+    return dispatcher.overloads[signature]
 
 
 #: Numba unloads a kernel when its dispatcher is collected.

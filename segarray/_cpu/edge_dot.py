@@ -9,9 +9,10 @@ import numpy as np
 from .._primitives import EdgeDot
 from .._types import FLOAT64, DType, at_least_float32
 from . import pool, strided
-from .compiler import Kernel, compile_kernel
-from .group import Array, dense_ids, id_dtype
+from .compiler import Address, compile_kernel
+from .group import dense_ids, id_dtype
 from .lookup import dense
+from .memory import Array
 from .runs import matcher, span_of
 from .vectors import Vector, add, convert, first_lanes, fold_sum, multiply, prefetch, splat, store
 
@@ -22,7 +23,7 @@ _ARRAYS = "left", "right", "sources", "targets", "table", "weights", "extremes",
 
 
 @cache
-def _dot_kernel(accumulator: DType, dtypes: tuple[Any, ...], sums: bool, shares_weights: bool) -> Kernel:
+def _dot_kernel(accumulator: DType, dtypes: tuple[Any, ...], sums: bool, shares_weights: bool) -> Address:
     """Without `sums`, each cell has a result of its own."""
     left_size, right_size, _, _, table_size, weight_size, _, result_size = (each and each.itemsize for each in dtypes)
     matches, weighted = table_size is not None, weight_size is not None

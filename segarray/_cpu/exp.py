@@ -10,7 +10,6 @@ from llvmlite import ir
 from numba import types
 
 from .._types import FLOAT32, FLOAT64, DType
-from .compiler import inline
 from .convert import constant
 from .vectors import Vector, convert, fused_multiply_add, if_greater, multiply_add, operation, splat, subtract
 
@@ -79,7 +78,6 @@ def log(vector: Vector) -> Any:
     return vector, emit
 
 
-@inline
 def merge_exponentials(top: Any, total: Any, next_top: Any, next_total: Any) -> Any:
     """The top moves only by more than 1, or a slowly rising row would pile up the roundings of its rescalings."""
     rise, one = subtract(next_top, top), splat(top, 1)

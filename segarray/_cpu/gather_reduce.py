@@ -10,8 +10,9 @@ from .._types import INT32, Spec
 from . import reduce_tables, reduce_tiles
 from .arithmetic import NARROW
 from .faults import spoiling
-from .group import Array, all_within, dense_ids, grouping_of, id_dtype, keep_rows
+from .group import all_within, dense_ids, grouping_of, id_dtype, keep_rows
 from .lookup import dense
+from .memory import Array
 from .reduce import describe, readable
 from .runs import Matching, Reader
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numpy.typing import NDArray
 
 from .._primitives import (
     BAD_COVER,
@@ -27,11 +26,10 @@ from .._primitives import (
 )
 from .._types import BOOL, INT32, INT64, SIZE_LIMIT, UINT8, DType, Spec
 from . import pool
-from .compiler import Kernel, compile_kernel, inline
+from .compiler import Address, compile_kernel
 from .faults import spoiling
+from .memory import Array
 from .vectors import Vector, differences, load, prefetch, splat, store
-
-Array = NDArray[Any]
 
 #: Ids are compared with their neighbours a block at a time, and looked at singly only where they change.
 _BLOCK = 64
@@ -69,7 +67,7 @@ def id_dtype(itemsize: int) -> DType:
 
 
 @cache
-def _check_kernel(index_dtype: DType) -> tuple[Kernel, int, int]:
+def _check_kernel(index_dtype: DType) -> tuple[Address, int, int]:
     """With the limits of the dtype."""
     scalar, limits = index_dtype.type, np.iinfo(index_dtype)
 
@@ -94,14 +92,13 @@ def all_within(indices: Array, least: int, bound: int) -> bool:
     return not found.item()
 
 
-@inline
 def bucket(segment: int, segments: int) -> Any:
     """Dropped rows share one bucket after the last segment."""
     return np.int64(min(np.uint64(np.int64(segment)), np.uint64(segments)))
 
 
 @cache
-def _scan_kernel(itemsize: int) -> Kernel:
+def _scan_kernel(itemsize: int) -> Address:
     block, spill = Vector(id_dtype(itemsize), _BLOCK), Vector(INT32, _SPILL)
 
     def scan(tasks: Any, ids: Any, offsets: Any, rows: int, segments: int, shift: int) -> None:
@@ -148,7 +145,7 @@ def find_offsets(ids: Array, offsets: Array, shift: int = 0) -> bool:
 
 
 @cache
-def _digit_kernel(itemsize: int, moves: bool) -> Kernel:
+def _digit_kernel(itemsize: int, moves: bool) -> Address:
     """Each task steps the counter of each of its rows' digits. With `moves`, the counter is where it goes."""
 
     one = Vector(INT32, 1)
@@ -204,8 +201,8 @@ def _count_digits(ids: Array, segments: int, shift: int, mask: int) -> tuple[Arr
 
 
 @cache
-def _starts_kernel() -> Kernel:
-    def counts_to_starts(counters: Any, chunks: int, digits: int) -> None:
+def _starts_kernel() -> Address:
+    def counts_to_starts(tasks: Any, counters: Any, chunks: int, digits: int) -> None:
         position = 0
         for digit in range(digits):
             for chunk in range(chunks):
@@ -226,7 +223,7 @@ def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
     previous = None
     for index in range(passes):
         counters, arguments = _count_digits(ids, segments, index * step, (1 << step) - 1)
-        _starts_kernel()(counters, *counters.shape)
+        pool.run(_starts_kernel(), range(1), 0, counters, *counters.shape)
         if passes == 1:
             offsets[:-1] = counters[0, : segments + 1]
         new_ids = np.empty(ids.size if passes > 1 else 0, INT32)
@@ -270,8 +267,9 @@ def masked_ids(ids: Array, where: Array | None) -> Array:
 
 
 @cache
-def _keep_kernel() -> Kernel:
+def _keep_kernel() -> Address:
     def keep(
+        tasks: Any,
         offsets: Any,
         order: Any,
         where: Any,
@@ -305,7 +303,20 @@ def keep_rows(offsets: Array, order: Array | None, where: Array, rows: int) -> t
     new_offsets, new_order = np.empty(masks * segments + 2, INT32), np.empty(where.size, INT32)
     new_offsets[0], new_offsets[-1] = 0, PERMUTED
     where = np.ascontiguousarray(where)
-    _keep_kernel()(offsets, order, where, new_offsets, new_order, masks, rows, segments, order is not None)
+    pool.run(
+        _keep_kernel(),
+        range(1),
+        0,
+        offsets,
+        order,
+        where,
+        new_offsets,
+        new_order,
+        masks,
+        rows,
+        segments,
+        order is not None,
+    )
     return new_offsets, new_order
 
 
@@ -345,7 +356,7 @@ def plan_runs(primitive: GroupRuns, spec: Spec) -> Callable[..., None]:
 
 
 @cache
-def _label_kernel() -> Kernel:
+def _label_kernel() -> Address:
     def label(tasks: Any, offsets: Any, order: Any, ids: Any, rows: int, segments: int, permuted: int) -> None:
         for task in tasks:
             position, end = task * _ROWS_PER_SCAN, min((task + 1) * _ROWS_PER_SCAN, rows)

@@ -14,8 +14,9 @@ import numpy as np
 from .._primitives import BAD_INDEX, Lookup, SegmentBroadcast, SegmentIds, Take
 from .._types import INT32, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
-from .compiler import Kernel, compile_kernel
-from .group import Array, all_within, plan_row_ids
+from .compiler import Address, compile_kernel
+from .group import all_within, plan_row_ids
+from .memory import Array
 from .strided import locate, moved, native, shifted, strides_of, tiles_of
 from .vectors import CACHE_LINE, Vector, load, prefetch, store
 
@@ -35,7 +36,7 @@ _FEW_CELLS = 1 << 18
 
 
 @cache
-def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, dense: bool) -> Kernel:
+def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, dense: bool) -> Address:
     """Three `pieces` stand for any number more. Along a `dense` line, indices and cells are neighbours."""
     index_size = index_dtype.itemsize
     kind = Vector(UINT8, piece)
@@ -121,7 +122,7 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
     rereads_rows = later_axes and x.shape[-1] > 2 and 0 < 2 * bound <= math.prod(indices.shape)
 
     @lru_cache(maxsize=16)
-    def for_layout(x_strides: Shape, index_strides: Shape) -> tuple[Kernel, range, int, tuple[Any, ...]]:
+    def for_layout(x_strides: Shape, index_strides: Shape) -> tuple[Address, range, int, tuple[Any, ...]]:
         across = strided.broadcast_strides(x, x_strides, len(x.shape))
         axes = strided.merged(
             strided.axes_of(

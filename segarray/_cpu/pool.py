@@ -1,26 +1,182 @@
 """The threads that run kernels. Numba's `parallel=True` is safe neither after a fork nor under threads.
 
 A kernel's first argument is `tasks`, and it loops `for task in tasks`. Every thread runs that loop on one
-shared counter, without the GIL, so a thread that starts late or runs slowly takes fewer tasks.
+shared counter, so a thread that starts late or runs slowly takes fewer tasks. Workers never take the GIL. They
+watch a board for a while after each job, since the next often follows at once, and then sleep on a lock.
 """
 
+import ctypes
 import os
 import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
-from queue import SimpleQueue
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import NativeValue, models, register_model, unbox
 
 from .._types import INT64
-from .compiler import Kernel
+from .compiler import Address, Kernel, Pointer, compile_entry, compile_kernel
+from .vectors import operation
 
-#: Waking a thread takes about as long as reading this many bytes.
-BYTES_PER_THREAD = 1 << 19
+#: Handing work to another thread takes about as long as reading this many bytes.
+BYTES_PER_THREAD = 1 << 17
+#: A worker looks at the board this often before it sleeps, and between looks gives way to any other thread.
+_LOOKS = 1000
+#: Linux's flag for a process that was forked and has started no other program since.
+_FORKED = 0x40
+_shares_team = ContextVar("shares_team", default=False)
 
-#: Whoever takes the lock first settles it: a worker runs the job, or the caller withdraws it.
-_Ticket = tuple[threading.Lock, list[Any]]
+#: A job is these words, and then the kernel's other arguments.
+_BOARD, _TEAM, _KERNEL, _HELPERS, _NEXT_TASK, _END_TASK, _ARGUMENTS = range(7)
+_JOB_WORDS = 48
+#: The board is these words, and then for each worker whether it sleeps, and its lock.
+_IS_TAKEN, _JOB, _SEATS, _DONE, _WORKERS = range(5)
+
+_LONG, _WORDS = ir.IntType(64), Pointer(INT64)
+_give_way = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.int32())
+_acquire = types.ExternalFunction("PyThread_acquire_lock", types.int32(types.int64, types.int32))
+_release = types.ExternalFunction("PyThread_release_lock", types.void(types.int64))
+
+
+class _Job(Pointer):
+    """A tuple of arrays, integers and None, that starts with an array. A kernel gets each as one word."""
+
+
+register_model(_Job)(models.PointerModel)
+
+
+@unbox(_Job)
+def _unbox_job(kind: Any, job: Any, unboxer: Any) -> Any:
+    builder, api = unboxer.builder, unboxer.pyapi
+    words, array_type = cgutils.alloca_once(builder, _LONG, _JOB_WORDS), api.get_type(api.tuple_getitem(job, 0))
+    get_item, is_subtype = (
+        cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [api.pyobj, second]), name)
+        for name, result, second in (
+            ("PyTuple_GetItem", api.pyobj, _LONG),
+            ("PyType_IsSubtype", ir.IntType(32), api.pyobj),
+        )
+    )
+    with cgutils.for_range(builder, api.tuple_size(job)) as loop:
+        item, word = builder.call(get_item, [job, loop.index]), builder.gep(words, [loop.index])
+        builder.store(_LONG(0), word)
+        with builder.if_then(builder.icmp_unsigned("!=", item, api.borrow_none())):
+            is_array = cgutils.is_not_null(builder, builder.call(is_subtype, [api.get_type(item), array_type]))
+            with builder.if_else(is_array) as (array, integer):
+                with array:  # NumPy's ABI puts the address right after the object's header.
+                    field = cgutils.pointer_add(builder, item, object.__basicsize__, _LONG.as_pointer())
+                    builder.store(builder.load(field), word)
+                with integer:
+                    builder.store(api.long_as_longlong(item), word)
+    return NativeValue(words, is_error=api.c_api_error())
+
+
+def _emit_call(builder: Any, address: Any, *arguments: Any) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+    builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
+
+
+def _emit_kernel_call(builder: Any, job: Any) -> None:
+    """Numba's convention starts with room for a result and an error. In every ABI, spare arguments do no harm."""
+    room, at = cgutils.alloca_once(builder, _LONG), [builder.gep(job, [_LONG(i)]) for i in range(_JOB_WORDS)]
+    _emit_call(builder, builder.load(at[_KERNEL]), room, room, at[_NEXT_TASK], *map(builder.load, at[_ARGUMENTS:]))
+
+
+@operation
+def _call(job: Pointer) -> Any:
+    return types.none, lambda context, builder, words: _emit_kernel_call(builder, words)
+
+
+@operation
+def _call_on_team(job: Pointer) -> Any:
+    """The whole team comes, as one of another size would end or start threads."""
+
+    def emit(context: Any, builder: Any, words: Any) -> None:
+        member = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [words.type]), "team_member")
+        member.linkage, inside = "internal", ir.IRBuilder(member.append_basic_block())
+        seats = inside.atomic_rmw("sub", inside.gep(member.args[0], [_LONG(_HELPERS)]), _LONG(1), "monotonic")
+        with inside.if_then(inside.icmp_signed(">=", seats, _LONG(0))):
+            _emit_kernel_call(inside, member.args[0])
+        inside.ret_void()
+        _emit_call(builder, builder.load(builder.gep(words, [_LONG(_TEAM)])), member, words, _LONG(0), _LONG(0))
+
+    return types.none, emit
+
+
+@operation
+def _words_at(address: Any) -> Any:
+    return _WORDS, lambda context, builder, value: builder.inttoptr(value, _LONG.as_pointer())
+
+
+@operation
+def _address_of(words: Pointer) -> Any:
+    return types.int64, lambda context, builder, value: builder.ptrtoint(value, _LONG)
+
+
+@operation
+def _read(board: Pointer, index: Any) -> Any:
+    return types.int64, lambda context, builder, words, at: builder.load_atomic(builder.gep(words, [at]), "seq_cst", 8)
+
+
+def _atomic(name: str) -> Any:
+    def update(board: Pointer, index: Any, value: Any) -> Any:
+        """It returns what was there."""
+        return types.int64, lambda _, builder, words, at, by: builder.atomic_rmw(
+            name, builder.gep(words, [at]), by, "seq_cst"
+        )
+
+    return operation(update)
+
+
+_swap, _add = _atomic("xchg"), _atomic("add")
+
+
+@cache
+def _launcher() -> Kernel:
+    def launch(job: Any) -> None:
+        """A caller that finds the board taken works alone, as the other cores are busy anyway."""
+        board, helpers = _words_at(job[_BOARD]), job[_HELPERS]
+        if job[_TEAM]:
+            _call_on_team(job)
+            return
+        shares = helpers > 0 and _swap(board, _IS_TAKEN, 1) == 0
+        if shares:
+            board[_JOB], board[_DONE] = _address_of(job), 0
+            _swap(board, _SEATS, helpers)
+            while helpers:
+                helpers -= 1
+                if _swap(board, _WORKERS + 2 * helpers, 0):
+                    _release(board[_WORKERS + 2 * helpers + 1])
+        _call(job)
+        if shares:
+            left = _swap(board, _SEATS, 0)
+            while _read(board, _DONE) < job[_HELPERS] - left * (left > 0):
+                _give_way()
+            _swap(board, _IS_TAKEN, 0)
+
+    return compile_entry(launch, _Job(INT64))
+
+
+def _serve(tasks: Any, board: Any, asleep: int) -> None:
+    looks = 0
+    while True:
+        looks += 1
+        if _read(board, _SEATS) > 0 and _add(board, _SEATS, -1) > 0:
+            _call(_words_at(board[_JOB]))
+            _add(board, _DONE, 1)
+            looks = 0
+        elif looks < _LOOKS:
+            _give_way()
+        else:
+            looks = 0
+            _swap(board, asleep, 1)
+            # A caller that has seen the flag releases the lock, which must then be taken.
+            if _read(board, _SEATS) <= 0 or not _swap(board, asleep, 0):
+                _acquire(board[asleep + 1], 1)
 
 
 @cache
@@ -37,51 +193,54 @@ def threads_for(work: int) -> int:
     return min(work // BYTES_PER_THREAD, size()) or 1
 
 
-def run(kernel: Kernel, tasks: range, work: int, *arguments: Any) -> None:
+def run(kernel: Address, tasks: range, work: int, *arguments: Any) -> None:
     """Run some tasks of a kernel that moves about `work` bytes, and wait for them."""
-    queue = np.array((tasks.start, tasks.stop), INT64)
-    if work < 2 * BYTES_PER_THREAD or len(tasks) < 2:
-        return kernel(queue, *arguments)
-    job: list[Any] = [kernel, (queue, *arguments)]
-    locks = [threading.Lock() for _ in range(min(threads_for(work), len(tasks)) - 1)]
+    helpers = min(work // BYTES_PER_THREAD, len(tasks), size()) - 1
+    team = helpers > 0 and _shares_team.get() and _openmp_team()
+    board = _staffed_board() if helpers > 0 and not team else _NO_BOARD
+    _launcher()((board, team, kernel, helpers, tasks.start, tasks.stop, *arguments))
+
+
+def among_tensors(call: Kernel, *arguments: Any) -> None:
+    """Run kernels on torch's threads. They spin long after each of its operations, and would leave workers no core."""
+    before = _shares_team.set(True)
     try:
-        for lock in locks:
-            _workers.offer((lock, job))
-        kernel(*job[1])
+        call(*arguments)
     finally:
-        for lock in locks:
-            lock.acquire()
-        job.clear()  # A withdrawn ticket must not keep the arrays alive.
+        _shares_team.reset(before)
 
 
-class _Workers:
-    def __init__(self) -> None:
-        self._tickets: SimpleQueue[_Ticket] = SimpleQueue()
-        self._started = threading.Lock()
+@cache
+def _openmp_team() -> int:
+    """The address of the function that runs torch's threads, or 0. In a forked process they are gone."""
+    with suppress(OSError, AttributeError):
+        if not int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED:
+            return ctypes.cast(ctypes.CDLL(None).GOMP_parallel, ctypes.c_void_p).value or 0
+    return 0
 
-    def offer(self, ticket: _Ticket) -> None:
-        if self._started.acquire(blocking=False):
-            with suppress(RuntimeError):  # Where no thread can start, the caller does every task.
-                for _ in range(size() - 1):
-                    threading.Thread(target=self._serve, name="segarray", daemon=True).start()
-        self._tickets.put(ticket)
 
-    def _serve(self) -> None:
-        while True:
-            lock, job = self._tickets.get()
-            if lock.acquire(blocking=False):
-                try:
-                    job[0](*job[1])
-                finally:
-                    lock.release()
+def _staffed_board() -> Any:
+    if (board := _boards.get(0)) is not None:
+        return board
+    serve, board = compile_kernel(_serve, (), board=INT64), np.zeros(_WORKERS + 2 * (size() - 1), INT64)
+    new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+    with suppress(RuntimeError):  # Where no thread can start, the caller does every task.
+        for asleep in range(_WORKERS, len(board) if _boards.setdefault(0, board) is board else 0, 2):
+            board[asleep + 1] = lock = new_lock()
+            ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
+            job = board, 0, serve, 0, 0, 0, board, asleep
+            threading.Thread(target=_launcher(), args=(job,), name="segarray", daemon=True).start()
+    return _boards[0]
 
 
 def _forget_threads() -> None:
-    global _workers
-    _workers = _Workers()
     size.cache_clear()
+    _openmp_team.cache_clear()
+    _boards.clear()
 
 
-_workers = _Workers()
+_NO_BOARD = np.zeros(0, INT64)
+#: One entry, which of several first callers only one can set.
+_boards: dict[int, Any] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)

@@ -13,8 +13,9 @@ from .._reductions import SUM
 from .._types import BOOL, COMPLEX_PARTS, INT32, DType, Spec
 from . import reduce_tables, reduce_tiles
 from .arithmetic import PLAIN, Variant
-from .group import Array, checked, dense_ids, grouping_of, is_permuted, keep_rows, wrapped_ids
+from .group import checked, dense_ids, grouping_of, is_permuted, keep_rows, wrapped_ids
 from .lookup import copy, dense
+from .memory import Array
 
 #: No kernel writes more columns at once.
 _FILL_COLUMNS = 128

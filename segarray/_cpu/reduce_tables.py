@@ -18,8 +18,9 @@ from .._reductions import MEAN
 from .._types import INT32, DType
 from . import pool
 from .arithmetic import NARROW, PLAIN, Variant, identity
-from .compiler import Kernel, compile_kernel, inline
-from .group import Array, bucket, find_offsets, id_dtype, masked_ids
+from .compiler import Address, compile_kernel
+from .group import bucket, find_offsets, id_dtype, masked_ids
+from .memory import Array
 from .reduce_tiles import go_side_by_side
 from .vectors import (
     CACHE_LINE,
@@ -74,7 +75,6 @@ class _Options(NamedTuple):
     weights: DType | None
 
 
-@inline
 def _multiply_in_range(left: Any, right: Any) -> Any:
     """NaN where the product has come too near to an overflow or an underflow."""
     product, zero = multiply(left, right), splat(left, 0)
@@ -84,7 +84,7 @@ def _multiply_in_range(left: Any, right: Any) -> Any:
 
 
 @cache
-def _table_kernel(variant: Variant, options: _Options) -> Kernel:
+def _table_kernel(variant: Variant, options: _Options) -> Address:
     own_lanes, id_size, counted, copies, picks, index_dtype, weight_dtype = options
     combine, finish = PLAIN[variant.reduction]
     wide, lanes, doubts = own_lanes is None, own_lanes or _SHORT, not variant.is_plain
@@ -98,7 +98,6 @@ def _table_kernel(variant: Variant, options: _Options) -> Kernel:
     )
     ids_kind = Vector(id_dtype(id_size), _COMPARED_IDS)
 
-    @inline
     def merged(kind: Any, tables: Any, cell: int, stride: int, count: int, fault: Any) -> Any:
         total = load(kind, tables, cell)
         for each in range(1, count):
@@ -268,7 +267,7 @@ def plan(
         return range(-(-outer * parts // batch)), starts, ends, window, parts, outer * parts, batch, adds
 
     @cache
-    def kernel_for(picks: bool) -> Kernel:
+    def kernel_for(picks: bool) -> Address:
         lanes = width if width <= NARROW else None
         return _table_kernel(variant, _Options(lanes, id_size, counted, copies, picks, *gathered))
 

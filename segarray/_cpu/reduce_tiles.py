@@ -15,7 +15,7 @@ from . import pool
 from .arithmetic import NARROW, Variant
 from .blocks import head_of, split_lanes
 from .compiler import Kernel
-from .group import Array
+from .memory import Array
 from .runs import Reader, span_of
 from .slopes import arithmetic_of
 from .states import state_bytes

@@ -11,8 +11,9 @@ from .._reductions import LOGSUMEXP, SUM
 from .._types import Spec
 from . import reduce_tiles
 from .arithmetic import Variant
-from .group import Array, grouping_of, keep_rows
+from .group import grouping_of, keep_rows
 from .lookup import dense
+from .memory import Array
 from .reduce import plan_constant, plan_masked_cells, readable
 from .runs import Reader
 

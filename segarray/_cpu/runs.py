@@ -8,7 +8,6 @@ import numpy as np
 
 from .._types import DType, at_least_float32
 from .blocks import mover
-from .compiler import inline
 from .vectors import Vector, convert, first_lanes, halves, if_same, load, multiply, prefetch, splat, spread, store
 
 Function = Callable[..., Any]
@@ -53,7 +52,6 @@ def matcher(table: DType | None, lanes: int) -> Function:
     """`(weighted cells of the table, extremes, value) -> value`, with 0 where there is no match."""
     stored = table and Vector(table, lanes)
 
-    @inline
     def keep_matches(cells: Any, extremes: Any, value: Any) -> Any:
         rounded, zero = convert(cells, convert(stored, cells)), splat(value, 0)
         return if_same(rounded, extremes, if_same(extremes, rounded, value, zero), zero)
@@ -66,7 +64,6 @@ def span_of(width: int, *repeats: int) -> int:
     return min((repeat for repeat in repeats if repeat > 1), default=width)
 
 
-@inline
 def _itself(value: Any, row: int, known: Any) -> Any:
     return value
 
@@ -79,7 +76,7 @@ def _folder(combine: Function, rows: int) -> Function:
         lower, upper = halves(vector)
         return combine(lower, upper) if fold_rest is None else fold_rest(combine(lower, upper))
 
-    return inline(fold)
+    return fold
 
 
 @dataclass(frozen=True)
@@ -106,7 +103,6 @@ class Reader:
         """`(run) -> its first row`, for a run that starts within its segment and has no indices."""
         kind, permuted, read = Vector(self.accumulator, self.lanes), self.permuted, mover(self.layout).load
 
-        @inline
         def first_row(run: Run) -> Any:
             row = run.order[run.start] if permuted else run.start
             return read(kind, run.data, run.source + row * run.row_stride, run.step)
@@ -123,7 +119,6 @@ class Reader:
         weight_kind, read_weight = self._weight_reader(kind.element, shares_weights)
         weighted, keep_matches = weights is not None, matcher(table, self.lanes)
 
-        @inline
         def matched(run: Run, index: int, row: int, value: Any) -> Any:
             table, weights, extremes, own, column, width, weight_source, weight_stride = run.match
             other = index * width + column
@@ -156,7 +151,6 @@ class Reader:
         weight_kind, read_weight = self._weight_reader(self.accumulator, self.shares_weights)
         terms_kind, fold = Vector(identity.dtype, lanes * pack), _folder(combine, pack)
 
-        @inline
         def sweep(run: Run, known: Any) -> Any:
             position, terms = run.start, splat(terms_kind, identity)
             if packs:
@@ -207,7 +201,6 @@ class Reader:
         weighted, packed_weights = self.weights is not None, row_kind if self.by_segment else packed_kind
         read, write, _ = mover(self.layout)
 
-        @inline
         def rewrite(run: Run, known: Any, result: Any, target: int, width: int, step: int) -> None:
             position = run.start
             if packs:

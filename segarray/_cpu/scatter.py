@@ -16,10 +16,10 @@ from .._primitives import Scatter, SegmentReduce
 from .._reductions import MAX, MIN, PROD, SUM, Reduction
 from .._types import BOOL, COMPLEX_PARTS, FLOAT64, FLOATS, SIZE_LIMIT, UINT8, DType, Spec
 from . import pool, reduce
-from .compiler import Kernel, compile_kernel, inline
+from .compiler import Address, compile_kernel
 from .convert import cast
-from .group import Array
 from .lookup import check_indices, copy
+from .memory import Array
 from .strided import native, reader, shifted, writer
 from .vectors import Vector, add, load, maximum, minimum, multiply, operation, store
 
@@ -35,7 +35,6 @@ _SPARSE = 4
 _CROWDED, _MANY_VALUES = 4, 1 << 18
 
 
-@inline
 def _last(old: Any, new: Any) -> Any:
     return new
 
@@ -67,7 +66,7 @@ def _scatter_kernel(
     index_dtype: DType,
     narrow: bool,
     sparse: bool,
-) -> Kernel:
+) -> Address:
     """A cell is `parts` numbers. A `sparse` kernel finds `x` in the result already."""
     combine, read, write = _COMBINE[reduction], reader("dense"), writer("dense")
     kind, totals, stored = Vector(total, parts), Vector(total, _LANES), Vector(part, _LANES)

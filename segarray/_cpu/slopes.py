@@ -10,7 +10,6 @@ import numpy as np
 from .._reductions import LOGSUMEXP, MAX, MIN, PROD, STD, SUM, VAR, Reduction
 from .._types import FLOAT64
 from .arithmetic import ARITHMETIC, PLAIN, Arithmetic, Variant, identity, product
-from .compiler import inline
 from .exp import exp, exponent_splitter, join_exponent, log
 from .runs import Reader, Run
 from .vectors import (
@@ -33,13 +32,11 @@ def _softmax(form: str, reader: Reader) -> Arithmetic:
     """The "gradient" is that of the logsumexp."""
     takes_log, is_gradient = form == "log_softmax", form == "gradient"
 
-    @inline
     def finish(state: Any, count: int, correction: float) -> Any:
         total = convert(state[0], state[1])
         total = add(total, subtract(total, total))  # +inf makes the whole segment NaN.
         return state[0], log(total) if takes_log else divide(splat(total, 1), total)
 
-    @inline
     def term(value: Any, cotangent: Any, known: Any) -> Any:
         rise, norm = subtract(value, spread(value, known[0])), spread(value, known[1])
         if is_gradient:
@@ -53,11 +50,9 @@ def softmax_gradient_terms(form: str) -> tuple[Any, Any]:
     """`(y, cotangent) -> what a row sums` and `(y, cotangent, (that sum,)) -> result`."""
     is_plain, is_tangent = form == "softmax_gradient", form == "log_softmax_tangent_gradient"
 
-    @inline
     def summand(y: Any, cotangent: Any) -> Any:
         return multiply(y, cotangent) if is_plain else multiply(exp(y), cotangent) if is_tangent else cotangent
 
-    @inline
     def term(y: Any, cotangent: Any, known: Any) -> Any:
         total = spread(y, known[0])
         if is_plain:
@@ -71,8 +66,8 @@ def _softmax_gradient(form: str, reader: Reader) -> Arithmetic:
     summand, term = softmax_gradient_terms(form)
     sweep, kind = reader.sweep(add, reader.accumulator.type(0), weigh=summand), Vector(reader.accumulator, reader.lanes)
     return ARITHMETIC[SUM](reader)._replace(
-        measure=inline(lambda run: (sweep(run, 0),)),
-        finish=inline(lambda state, _, __: (convert(kind, state[0]),)),
+        measure=lambda run: (sweep(run, 0),),
+        finish=lambda state, _, __: (convert(kind, state[0]),),
         term=term,
     )
 
@@ -81,28 +76,23 @@ def _extreme(extreme: Reduction, reader: Reader) -> Arithmetic:
     """The state is the best value, and how many rows tie for it."""
     better = PLAIN[extreme][0]
 
-    @inline
     def is_best(value: Any, row: int, best: Any) -> Any:
         return if_same(value, spread(value, best), splat(value, 1), splat(value, 0))
 
     find_best = reader.sweep(better, identity(extreme, reader.accumulator), fetches=False)
     count_ties = reader.sweep(add, reader.accumulator.type(0), is_best)
 
-    @inline
     def measure(run: Run) -> Any:
         best = find_best(run, 0)
         return best, count_ties(run, best)
 
-    @inline
     def merge(left: Any, left_rows: int, right: Any, right_rows: int) -> Any:
         best, none = better(left[0], right[0]), splat(left[1], 0)
         return best, add(if_same(left[0], best, left[1], none), if_same(right[0], best, right[1], none))
 
-    @inline
     def finish(state: Any, count: int, correction: float) -> Any:
         return state[0], convert(state[0], divide(splat(state[1], 1), state[1]))
 
-    @inline
     def term(value: Any, cotangent: Any, known: Any) -> Any:
         return if_same(value, spread(value, known[0]), multiply(cotangent, spread(value, known[1])), splat(value, 0))
 
@@ -112,13 +102,11 @@ def _extreme(extreme: Reduction, reader: Reader) -> Arithmetic:
 def _variance(takes_root: bool, reader: Reader) -> Arithmetic:
     variance, kind = ARITHMETIC[VAR](reader), Vector(reader.accumulator, reader.lanes)
 
-    @inline
     def finish(state: Any, count: int, correction: float) -> Any:
         share = splat(state[2], 1 / (count - correction) if count > correction else math.nan)
         slope = square_root(divide(share, state[2])) if takes_root else add(share, share)
         return convert(kind, state[0]), convert(kind, state[1]), convert(kind, slope)
 
-    @inline
     def term(value: Any, cotangent: Any, known: Any) -> Any:
         deviation, slope = (
             subtract(subtract(value, spread(value, known[0])), spread(value, known[1])),
@@ -133,15 +121,12 @@ def _product(reader: Reader) -> Arithmetic:
     """The state is the product of what can be divided out again, and counts of the rest. A NaN is a 0 and an inf."""
     split_exponent = exponent_splitter(reader.data == FLOAT64)
 
-    @inline
     def is_zero(value: Any, row: int, known: Any) -> Any:
         return if_same(value, splat(value, 0), splat(value, 1), splat(value, 0))
 
-    @inline
     def is_infinite(value: Any, row: int, known: Any) -> Any:
         return if_equal(subtract(value, value), splat(value, 0), splat(value, 0), splat(value, 1))
 
-    @inline
     def split(value: Any) -> Any:
         zero, one = splat(value, 0), splat(value, 1)
         special = if_greater(zero, value, splat(value, -1), one)
@@ -150,17 +135,14 @@ def _product(reader: Reader) -> Arithmetic:
     _, measure_rest, merge_rest, *_ = product(reader, split)
     count_zeros, count_infinities = (reader.sweep(add, np.float64(0), each, False) for each in (is_zero, is_infinite))
 
-    @inline
     def measure(run: Run) -> Any:
         rest = measure_rest(run)
         return rest[0], rest[1], count_zeros(run, 0), count_infinities(run, 0)
 
-    @inline
     def merge(left: Any, left_rows: int, right: Any, right_rows: int) -> Any:
         rest = merge_rest(left, left_rows, right, right_rows)
         return rest[0], rest[1], add(left[2], right[2]), add(left[3], right[3])
 
-    @inline
     def term(value: Any, cotangent: Any, known: Any) -> Any:
         own = split(value)
         others = divide(spread(value, known[0]), own[0])
@@ -169,7 +151,7 @@ def _product(reader: Reader) -> Arithmetic:
         others = if_greater(spread(value, known[3]), is_infinite(value, 0, 0), endless, others)
         return multiply(join_exponent(others, subtract(spread(value, known[1]), own[1])), cotangent)
 
-    return Arithmetic((FLOAT64,) * 4, measure, merge, inline(lambda state, _, __: state), term)
+    return Arithmetic((FLOAT64,) * 4, measure, merge, lambda state, _, __: state, term)
 
 
 _GRADIENTS: dict[Reduction, Callable[[Reader], Arithmetic]] = {

@@ -11,8 +11,8 @@ import numpy as np
 from .._primitives import Softmax, SoftmaxGradient
 from .._types import DType, Shape, Spec
 from . import pool, strided
-from .group import Array
 from .lookup import copy
+from .memory import Array
 from .softmax_gradient import gradient_kernel
 from .softmax_kernel import (
     ADDITIONS,

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._types import BOOL, FLOAT64
 from . import strided
-from .compiler import Kernel
+from .compiler import Address
 from .slopes import softmax_gradient_terms
 from .softmax_kernel import ADDITIONS, COTANGENT, MEASURE, PANEL, RESULT, WHERE, WRITE, Variant, X, compile_walk
 from .strided import locate, moved, shifted, strides_of, tiles_of
@@ -26,7 +26,7 @@ from .vectors import (
 
 
 @cache
-def gradient_kernel(variant: Variant) -> Kernel:
+def gradient_kernel(variant: Variant) -> Address:
     form, _, compute, lanes, along, streams, dtypes, spacings = variant
     summand, term = softmax_gradient_terms(form)
     read_y, read_factor, read_cotangent, read_where = map(strided.reader, spacings[:RESULT])

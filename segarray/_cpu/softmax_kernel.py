@@ -15,7 +15,7 @@ import numpy as np
 
 from .._types import BOOL, FLOAT64, INT64, DType
 from . import strided
-from .compiler import Kernel, compile_kernel, inline
+from .compiler import Address, Kernel, compile_kernel
 from .exp import exp, log, merge_exponentials, overflow
 from .strided import locate, moved, shifted, strides_of, tiles_of
 from .vectors import (
@@ -66,7 +66,7 @@ class Variant(NamedTuple):
 
 
 @cache
-def softmax_kernel(variant: Variant) -> Kernel:
+def softmax_kernel(variant: Variant) -> Address:
     form, negates, compute, lanes, along, streams, dtypes, spacings = variant
     reduces, takes_log = form == "logsumexp", form == "log_softmax"
     writes_buffer = not (reduces or streams)
@@ -83,7 +83,6 @@ def softmax_kernel(variant: Variant) -> Kernel:
     largest, overflows = float(np.finfo(compute).max), overflow(compute)
     left_out = -math.inf if takes_log else 0.0
 
-    @inline
     def read_logits(x: Any, scale: Any, where: Any, at: Any, strides: Any, count: int) -> Any:
         value = read_x(kind, x, at[X], strides[X], count)
         if scaled:
@@ -95,14 +94,12 @@ def softmax_kernel(variant: Variant) -> Kernel:
             value = if_set(kept, value, splat(kind, -math.inf))
         return value
 
-    @inline
     def write_kept(result: Any, where: Any, at: Any, strides: Any, count: int, value: Any) -> None:
         if masked:
             kept = read_where(flags, where, at[WHERE], strides[WHERE], count)
             value = if_set(kept, value, splat(kind, left_out))
         write(result, at[RESULT], strides[RESULT], count, value)
 
-    @inline
     def norm_of(total: Any, cotangent: Any, offset: int, stride: int, count: int) -> Any:
         if weighted:
             share = divide(read_cotangent(top_kind, cotangent, offset, stride, count), total)
@@ -222,14 +219,14 @@ def softmax_kernel(variant: Variant) -> Kernel:
     return compile_walk(softmax, variant)
 
 
-def compile_walk(function: Kernel, variant: Variant) -> Kernel:
+def compile_walk(function: Kernel, variant: Variant) -> Address:
     names = "x", "scale", "cotangent", "where", "result"
     arrays = {name: dtype or BOOL for name, dtype in zip(names, variant.dtypes, strict=True)}
     return compile_kernel(function, variant, **arrays, walk=INT64, chunk_tops=variant.compute, chunk_totals=FLOAT64)
 
 
 @cache
-def merge_kernel(compute: DType) -> Kernel:
+def merge_kernel(compute: DType) -> Address:
     top_kind, total_kind = Vector(compute, MERGED_LANES), Vector(FLOAT64, MERGED_LANES)
 
     def merge_chunks(tasks: Any, tops: Any, totals: Any, chunks: int, slots: int) -> None:

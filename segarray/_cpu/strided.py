@@ -13,9 +13,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from .._types import INT64, Shape, Spec
-from .compiler import Pointer, inline
+from .compiler import Pointer
 from .convert import cast
-from .group import Array
+from .memory import Array
 from .vectors import CACHE_LINE, Vector, operation, repeat, shuffle, vector_address
 
 _ARRAYS = 5
@@ -115,18 +115,15 @@ def moved(offsets: Any, strides: Any, steps: Any) -> Any:
     return _OFFSETS, emit
 
 
-@inline
 def strides_of(walk: Any) -> Any:
     """Those of the lines, and those of the columns."""
     return _strides(walk, _LINES), _strides(walk, _COLUMNS)
 
 
-@inline
 def tiles_of(walk: Any, task: int) -> Any:
     return range(task * walk[0], min((task + 1) * walk[0], walk[1]))
 
 
-@inline
 def locate(walk: Any, tile: int) -> Any:
     """The offsets of a tile's plane, its first line and the end of its lines, and the same for columns."""
     height, width = walk[2], walk[3]

@@ -9,7 +9,7 @@ from numba.core import types
 from .._types import FLOAT64, INT32, UINT8, DType
 from .arithmetic import NARROW, Variant
 from .blocks import mover
-from .compiler import Kernel, compile_kernel, inline
+from .compiler import Address, Kernel, compile_kernel
 from .runs import Reader, Run
 from .slopes import arithmetic_of
 from .states import convert_state, load_state, state_bytes, store_state
@@ -24,7 +24,6 @@ _RUN = 32
 _SEGMENT, _START, _END, _HEAD = range(NOTES := 4)
 
 
-@inline
 def _cut(offsets: Any, segments: int, steps: int, tile: int) -> tuple[int, int]:
     """The segment and the position at which to cut after about `steps` steps."""
     goal = steps + offsets[0]
@@ -40,7 +39,6 @@ def _cut(offsets: Any, segments: int, steps: int, tile: int) -> tuple[int, int]:
     return low, start + max(inside, 0) // tile * tile  # type: ignore[return-value]
 
 
-@inline
 def _column(block: int, lanes: int, span: int, blocks_per_span: int) -> int:
     """No block crosses from one span of columns to the next."""
     return block // blocks_per_span * span + min(block % blocks_per_span * lanes, max(span - lanes, 0))
@@ -50,7 +48,7 @@ def state_kind(fields: tuple[DType, ...], lanes: int) -> Any:
     return types.Tuple([Vector(field, lanes) for field in fields])
 
 
-def _compile(function: Kernel, variant: Variant, reader: Reader, *options: object) -> Kernel:
+def _compile(function: Kernel, variant: Variant, reader: Reader, *options: object) -> Address:
     table, match_weights, *_ = reader.matching or (INT32, None)
     return compile_kernel(
         function,
@@ -68,7 +66,7 @@ def _compile(function: Kernel, variant: Variant, reader: Reader, *options: objec
 
 
 @cache
-def tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bool) -> Kernel:
+def tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: bool) -> Address:
     fields, measure, merge, finish, term = arithmetic_of(variant, reader)
     normalizes, rewrite = term is not None, reader.rewrite(term or finish)
     by_segment, matches = reader.by_segment, reader.matching is not None
@@ -195,7 +193,7 @@ def tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: boo
 
 
 @cache
-def join_kernel(variant: Variant, reader: Reader) -> Kernel:
+def join_kernel(variant: Variant, reader: Reader) -> Address:
     fields, _, merge, finish, term = arithmetic_of(variant, reader)
     reduces, rewrite, by_segment = term is None, reader.rewrite(term or finish), reader.by_segment
     lanes, kind = reader.lanes, state_kind(fields, reader.lanes)

@@ -1,8 +1,7 @@
 """Running a primitive on the CPU, on NumPy views of the caller's arrays."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,6 @@ from .outputs import check_out
 
 View = NDArray[Any]
 
-_CACHE_LINE = 64
-_LEAST_ALIGNED_BYTES = 1 << 18
-
 
 @lru_cache(maxsize=MOST_PLANS)
 def _prepare(
@@ -26,28 +22,24 @@ def _prepare(
     operation: Operation,
     options: tuple[Hashable, ...],
     fresh: bool,
+    owner: str,
     *described: tuple[Shape, DType] | None,
-) -> tuple[Primitive, Callable[..., None]]:
+) -> tuple[Primitive, Callable[..., None], list[Callable[[], View]]]:
+    """The primitive, its kernel, and what allocates each result. The first array's memory is of the module `owner`."""
     specs = [each and Spec(each[0], supported(each[1])) for each in described]
     primitive = operation(defaults, *specs, *options)
     from .. import _cpu  # Numba takes a second to load, so bad arguments are refused first.
+    from .._cpu import memory, pool
 
-    return primitive, _cpu.plan(primitive, *specs, fresh=fresh)
+    kernel = _cpu.plan(primitive, *specs, fresh=fresh)
+    kernel = partial(pool.among_tensors, kernel) if owner == "torch" else kernel
+    return primitive, kernel, [partial(memory.empty, *spec) for spec in primitive.results]
 
 
 def check_view(out: View, result: Spec) -> None:
     check_out(Spec(out.shape, supported(out.dtype)), out.strides, result)
     if not out.flags.writeable:
         raise ValueError("out is read-only")
-
-
-def _empty(shape: Shape, dtype: DType) -> View:
-    """A large array starts on a cache line: no vector store then straddles two, and JAX takes it without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _LEAST_ALIGNED_BYTES:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
 def _is_same(x: View, y: View) -> bool:
@@ -67,7 +59,9 @@ def apply(
     out: View | None,
 ) -> Sequence[View]:
     described = [None if view is None else (view.shape, view.dtype) for view in views]
-    primitive, kernel = _prepare(defaults, operation, options, out is None, *described)
+    base = views[0].base
+    owner = type(base.base if type(base) is np.ndarray else base).__module__
+    primitive, kernel, makers = _prepare(defaults, operation, options, out is None, owner, *described)
     if out is not None:
         check_view(out, primitive.results[0])
         others = views[1:] if primitive.in_place and _is_same(views[0], out) else views
@@ -75,7 +69,7 @@ def apply(
         if out.flags.c_contiguous and out.flags.aligned and out.dtype.isnative and not overlaps:
             kernel(*views, out)
             return (out,)
-    results = [_empty(*spec) for spec in primitive.results]
+    results = [make() for make in makers]
     if primitive.reads_result:
         results[0][...] = out
     kernel(*views, *results)

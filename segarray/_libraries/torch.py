@@ -172,7 +172,7 @@ class Torch(EagerGpuLibrary):
         if result.dtype == BFLOAT16:
             return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
         # The view turns C's long long, which equals int64 to NumPy, into the type that torch knows.
-        return torch.from_numpy(result.view(result.dtype.str))
+        return torch.from_numpy(result.view(result.dtype.str) if result.dtype.char in "qQ" else result)
 
     def defaults(self, x: Any) -> Defaults:
         return Defaults(INT64, INT64, FROM_TORCH[torch.get_default_dtype()])
