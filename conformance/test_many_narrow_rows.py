@@ -47,6 +47,20 @@ def test_each_order(target, rows, order, name, dtype, shape, segments):
     check_reduce(target, name, data, ids_in(order, rows, segments), segments, fill_value=5)
 
 
+@pytest.mark.parametrize(("name", "batches"), [("segment_sum", 3), ("unsorted_segment_mean", 9), ("segment_min", 11)])
+def test_batches_of_one_column(target, rows, name, batches):
+    data = np.random.default_rng(0).standard_normal((batches, rows), F32)
+    check_reduce(target, name, data, ids_in("hub", rows, 5000), 5000, axis=1)
+
+
+@pytest.mark.parametrize("dtype", [F32, np.dtype(np.float64)])
+@pytest.mark.parametrize("name", ["segment_min", "unsorted_segment_max"])
+def test_extremes_of_either_sign_with_more_segments_than_rows(target, rows, name, dtype):
+    data = np.random.default_rng(0).standard_normal((rows, 2)).astype(dtype)
+    data[::50], data[1::50], data[2::50], data[3::50] = np.nan, -np.nan, np.inf, -np.inf
+    check_reduce(target, name, data, ids_in("hub", rows, 3 * rows) // 4 * 4, 3 * rows)
+
+
 @pytest.mark.parametrize("odd", [0, 1e-42, 1e-9, 1e30, np.inf, np.nan])
 def test_a_segment_of_values_far_from_the_others(target, rows, odd):
     data, ids = np.random.default_rng(0).standard_normal((2, rows, 3), F32), ids_in("shuffled", rows, 5000)

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import segarray as sa
+from segarray._cuda import scatter_cells
 
 from . import reference
 from .cases import (
@@ -40,6 +41,7 @@ from .checks import (
     refuses,
 )
 from .layouts import LAYOUTS
+from .regimes import device_of
 from .targets import DEFERRING
 
 REDUCES = [None, "sum", "prod", "min", "max"]
@@ -84,6 +86,35 @@ def test_many_duplicates_in_each_batch(target, reduce, shape, axis, count):
     check(target, shape, indices("gather", shape, axis, count), axis, reduce)
 
 
+@pytest.mark.parametrize("reduce", REDUCES)
+@pytest.mark.parametrize(
+    ("shape", "axis", "count"),
+    [((700, 22), 1, 3), ((5, 43), 1, 1024), ((3, 9001), 1, 65), ((3, 50, 37), 1, 90)],
+    ids=str,
+)
+def test_short_lines(target, reduce, shape, axis, count):
+    positions = indices("gather", shape, axis, count)
+    positions[::2, ::3], positions[1::2, 1::7] = 1, -1
+    data, values = (
+        with_specials(values_for(reduce, each, seed=seed), 9, [np.nan, np.inf, -0.0])
+        for seed, each in enumerate((shape, positions.shape))
+    )
+    check_scatter(target, data, positions, values, axis, reduce=reduce, mode="skip")
+
+
+def test_no_part_of_a_product_overflows(target):
+    values = target.floats([2.0**100] * 20 + [2.0**-100] * 20)
+    assert_equal(target, sa.scatter(target.floats([1, 3]), [1] * 40, values, 0, reduce="prod"), [1, 3])
+
+
+@pytest.mark.targets("emulated", "cupy")
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+def test_more_cells_than_the_cache_holds(target, monkeypatch, reduce):
+    monkeypatch.setattr(scatter_cells, "_LEAST_SLICE_VALUES", 1)
+    shape = (device_of(target).cache_bytes // 256, 41)
+    check(target, shape, indices("gather", shape, 0, shape[0] + 1), 0, reduce)
+
+
 @pytest.mark.parametrize("reduce", [None, "sum", "max"])
 @pytest.mark.parametrize(("before", "after"), [((), (NARROW,)), ((), (WIDER,)), ((5,), ()), ((2,), (2, 3))], ids=str)
 def test_expanded_indices(target, reduce, before, after):
@@ -114,7 +145,8 @@ def test_scatter_undoes_gather(target, axis):
 )
 def test_each_dtype(target, reduce, dtype):
     case = Case("shuffled-power-law", 5000, 1000)
-    check(target, (case.segments,), case.ids(), 0, reduce, dtype)
+    for rows in case.rows, 300:
+        check(target, (case.segments,), case.ids()[:rows], 0, reduce, dtype)
 
 
 @pytest.mark.parametrize(("dtype", "stray"), [(INT8, -128), (INT64, 2**32), (UINT64, 2**64 - 1)])

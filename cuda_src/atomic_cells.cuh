@@ -33,4 +33,14 @@ template <class Cell, class Accumulator> struct Coding {
     if constexpr (as_integer) return from_bits<Accumulator>(flip_negative(held));
     else return held;
   }
+
+  // For a cell that holds the accumulator itself. Negative floats fall as their bits rise.
+  static void join_decoded(Cell* cell, Cell other) {
+    if constexpr (as_integer) {
+      using Bits = Either<sizeof(Held) == 4, u32, u64>;
+      using Opposite = Either<is_same<Cell, Max<Held>>, Min<Bits>, Max<Bits>>;
+      if (other.value < 0) return atomic_join(reinterpret_cast<Opposite*>(cell), {Bits(flip_negative(other.value))});
+    }
+    atomic_join(cell, other);
+  }
 };

@@ -8,6 +8,7 @@
 // that look sorted and, with EXACT, values that do not fit its window.
 #include "atomic_cells.cuh"
 #include "collectives.cuh"
+#include "fault.cuh"
 #include "grouping.cuh"
 
 using Id = ID;
@@ -20,6 +21,7 @@ using Code = Coding<Stored, ACCUMULATOR>;
 
 // A team of LANES lanes takes a slice of a row. Each slice of each segment has a key, and PITCH cells.
 // With COUNTED, rows end in a column of ones, which tells the count, or that the segment is empty.
+// With DIRECT the cells are the result. With TURNED, the result's columns are its slowest axis.
 constexpr int TEAMS = 32 / LANES, BATCH = 8;
 constexpr u32 NO_KEY = ~0u;
 
@@ -39,6 +41,7 @@ struct Arguments {
   // The table is [slots][copies][LANES]. With a `hash_shift`, each slot's key follows it.
   i64 slots, copies, hash_shift;
   Fill fill;
+  Fault bad_id;
 
   i64 size() const { return outer * row_slices * segments * PITCH; }
   auto id_at(u32 row) const { return unwrapped(load(ids + row), wrap); }
@@ -46,7 +49,14 @@ struct Arguments {
   template <class C> void join(i64 at, C cell) const {
     if constexpr (is_same<C, Fixed>)
       add_words(reinterpret_cast<i64*>(cells + at), reinterpret_cast<i64*>(cells + size() + at), cell);
+    else if constexpr (DIRECT) Code::join_decoded(cells + at, cell);
     else atomic_join(cells + at, cell);
+  }
+
+  Stored peek(i64 at) const {
+    const Stored held{__ldcg(&cells[at].value)};
+    if constexpr (DIRECT) return Code::encode(from_bits<ACCUMULATOR>(held));
+    else return held;
   }
 };
 
@@ -167,6 +177,7 @@ inline bool accumulate(const Arguments& a, const Table& table, Window window) {
     for (int i = 0; i < BATCH; ++i) {
       const auto id = unwrapped(ids[i], EXACT ? a.wrap : 0);
       const bool kept = active && row + i * TEAMS < rows && marks[i] && in_range(id, a.segments);
+      if (STRICT && active && row + i * TEAMS < rows && !in_range(id, a.segments)) a.bad_id.report(ids[i]);
       keys[i] = kept ? slice * u32(a.segments) + u32(id) : NO_KEY;
       cells[i] = encode<Cell>(values[i], !reads || !kept, window, misfits);
       // With a copy for each team, no two lanes meet.
@@ -183,8 +194,7 @@ inline bool accumulate(const Arguments& a, const Table& table, Window window) {
       // Few rows beat the best so far, and a load costs less than an atomic.
       Cell best[BATCH];
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i)
-        best[i] = keys[i] == NO_KEY ? cells[i] : Cell{Held(__ldcg(&a.cells[cell_of(i)].value))};
+      for (int i = 0; i < BATCH; ++i) best[i] = keys[i] == NO_KEY ? cells[i] : Cell{a.peek(cell_of(i)).value};
 #pragma unroll
       for (int i = 0; i < BATCH; ++i)
         if ((best[i] + cells[i]).value != best[i].value) a.join(cell_of(i), cells[i]);
@@ -212,7 +222,8 @@ inline void write_results(const Arguments& a, Window window) {
       result = convert<Result>(Code::decode(cell.finish(ending)));
     }
     const bool is_empty = (COUNTED || !EXACT) && count.value == Stored::identity().value;
-    a.result[(batch * a.segments + segment) * a.width + column] = is_empty ? a.fill.at<Result>(column) : result;
+    const i64 place = TURNED ? column * a.segments + segment : (batch * a.segments + segment) * a.width + column;
+    a.result[place] = is_empty ? a.fill.at<Result>(column) : result;
   }
 }
 
@@ -224,14 +235,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) reduce_atomic(const Arg
   const Window window = EXACT ? sample_values(a) : Window{};
   // Backwards, so that the high words are the ones left in the cache.
   for (i64 i = (1 + EXACT) * a.size() - 1 - thread_in_grid(); i >= 0; i -= threads_in_grid())
-    a.cells[i] = Stored::identity();
+    a.cells[i] = DIRECT ? from_bits<Stored>(a.fill.even) : Stored::identity();
   table.start(a);
   sync_grid();
   const bool misfits = accumulate(a, table, window);
   __syncthreads();
   table.flush(a);
-  if (!EXACT) sync_grid();
-  else if (grid_or(misfits, a.votes)) return;
+  if (EXACT && grid_or(misfits, a.votes)) return;
+  if (!EXACT && !DIRECT) sync_grid();
   if (a.state && thread_in_grid() == 0) *a.state = NOT_NEEDED;
-  write_results(a, window);
+  if (!DIRECT) write_results(a, window);
 }

@@ -19,6 +19,8 @@ struct Arguments {
   u32* votes;
   // A word of a sum can take each value of a cell, scaled to `bits` bits.
   i64 rows, cells, unit_rows, unit_cells, bound, stride, bits;
+  // The grid takes 2^slice_bits of the values' columns at a time, so that their cells stay in the cache.
+  i64 columns, slice_bits;
   Fault bad_index;
   // Of the indices, and of x but for the indexed axis.
   Axes<RANK, 2> axes;
@@ -59,22 +61,29 @@ struct Unit {
 
   // Calls `visit(cell, value)` for this thread's values whose index is in range.
   template <class Visit> void for_values(bool reports, Visit visit) const {
-    constexpr int BATCH = 4;
+    const u32 columns = IN_BLOCK ? 1 : a.columns, bits = IN_BLOCK ? 0 : a.slice_bits;
 #pragma unroll 1
-    for (u32 first = own; first < rows; first += BATCH * threads) {
+    for (u32 column = 0; column < columns; column += 1 << bits) for_slice(column, columns, bits, reports, visit);
+  }
+
+  template <class Visit> void for_slice(u32 first_column, u32 columns, u32 bits, bool reports, Visit visit) const {
+    constexpr int BATCH = 4;
+    const u32 count = rows / columns << bits, column = first_column + own % (1 << bits);
+#pragma unroll 1
+    for (u32 first = own; first < count && column < columns; first += BATCH * threads) {
       Offset offsets[BATCH][2] = {};
       ID ids[BATCH];
       Value values[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
-        const u32 row = first_row + lesser(first + i * threads, rows - 1);
+        const u32 row = first_row + (lesser(first + i * threads, count - 1) >> bits) * columns + column;
         a.axes.add_offsets(row, offsets[i]);
         ids[i] = stream(a.indices + offsets[i][0]), values[i] = stream(a.values + row);
       }
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
         if (STRICT && reports && !in_range(ids[i], a.bound)) a.bad_index.report(ids[i]);
-        if (first + i * threads < rows && in_range(ids[i], a.bound))
+        if (first + i * threads < count && in_range(ids[i], a.bound))
           visit(u32(offsets[i][1]) + u32(ids[i]) * u32(a.stride) - first_cell, values[i]);
       }
     }

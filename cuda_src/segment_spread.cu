@@ -33,18 +33,6 @@ inline Result* result_at(const Arguments& a, i64 batch, u32 row, i64 column) {
   return a.result + (batch * a.rows + row) * a.width + column;
 }
 
-template <class Map> void map_piece(Stage& stage, const Piece& piece, const Map& map) {
-  stage.for_runs(piece, [&](const Run& run, u32) {
-#pragma unroll
-    for (int i = 0; i < RUN; ++i) {
-      Cell result;
-      if constexpr (PAIRS) result = map.term;
-      else result = MAY_LACK && !run.presences[i] ? Normalize::left_out() : map(run.values[i]);
-      if (run.held[i]) stage.cells[run.first + i * run.step] = result;
-    }
-  });
-}
-
 inline void write_stage(const Arguments& a, const Cover& cover, Stage& stage, const Unit& unit, const Tile& tile) {
   const u32 ended = tile.last.segment - tile.first.segment, start = tile.first.row;
   const u32 begin = tile.span ? stage.bound(1) : 0, end = stage.bound(ended);
@@ -118,10 +106,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) segment_spread(con
   write_dropped(a, cover);
   const u32 spans = walk_tiles(
       a, cover,
-      [&](Stage& stage, const Unit& unit, const Tile& tile, const Piece& piece, const State& state) {
+      [&](Stage& stage, const Unit& unit, const Tile& tile, const auto& piece, const State& state) {
         if (piece.begin == piece.end) return;
         const u32 segment = tile.first.segment + piece.number;
-        map_piece(stage, piece, map_of(a, state, unit.batch, segment, unit.first_column + piece.column));
+        const auto map = map_of(a, state, unit.batch, segment, unit.first_column + piece.column);
+        stage.replace(piece, [&](Cell value, Presence presence) -> Cell {
+          if constexpr (PAIRS) return map.term;
+          else return presence ? map(value) : Normalize::left_out();
+        });
       },
       [&](Stage& stage, const Unit& unit, const Tile& tile) { write_stage(a, cover, stage, unit, tile); });
   if (a.tiles == 1) return;

@@ -50,6 +50,9 @@ struct Piece {
 // Rows that a lane holds in registers at once.
 constexpr int RUN = 8;
 
+// One of at most RUN rows, all of them one lane's.
+struct ShortPiece : Piece {};
+
 struct Run {
   u32 first, step;
   bool held[RUN];
@@ -66,6 +69,9 @@ struct Stage {
   // The cell of the first row.
   u32 start;
   u32 huge_pieces[HUGE_PART], huge_count;
+  // The pieces that `reduce_short_pieces` leaves, in any order.
+  u32 left_count, left_rows;
+  u16 left_pieces[CAPACITY / COLUMNS / (RUN + 1) + 3];
   State warp_states[WARPS][COLUMNS];
 
   // Where each piece begins, and the last ends. They fill the stage from its far end.
@@ -120,7 +126,7 @@ struct Stage {
       const u32 offset = load(a.offsets + tile.first.segment + lesser(piece, pieces - 1));
       return piece < pieces ? lesser(greater(offset, tile.first.row), tile.last.row) : tile.last.row;
     };
-    if (threadIdx.x == 0) huge_count = 0;
+    if (threadIdx.x == 0) huge_count = left_count = left_rows = 0;
     const u32 own_bound = bound_of(threadIdx.x);
     if (!fill_flat(a, cover, tile, batch)) fill_rows(a, cover, tile, batch, first_column);
     if (threadIdx.x <= pieces) bound(threadIdx.x) = own_bound - tile.first.row;
@@ -152,6 +158,50 @@ struct Stage {
     }
   }
 
+  // Replaces each of a lane's cells by `map(value, presence)`.
+  template <class Map> void replace(const Piece& piece, Map map) {
+    for_runs(piece, [&](const Run& run, u32) {
+#pragma unroll
+      for (int i = 0; i < RUN; ++i) {
+        const Cell result = map(run.values[i], MAY_LACK ? run.presences[i] : PRESENT);
+        if (run.held[i]) cells[run.first + i * run.step] = result;
+      }
+    });
+  }
+
+  template <class Map> void replace(const ShortPiece& piece, Map map) {
+    for_cells(piece, [&](Cell& value, Presence presence, u32) { value = map(value, presence); });
+  }
+
+  template <class Use> void for_cells(const ShortPiece& piece, Use use) {
+#pragma unroll 1
+    for (u32 row = piece.begin, at = start + row * COLUMNS + piece.column; row < piece.end; ++row, at += COLUMNS)
+      use(cells[at], MAY_LACK ? presences[at] : PRESENT, row);
+  }
+
+  // Calls `use(piece, state)` for the short pieces but the first and last, a thread for each column of each.
+  template <class Use> void reduce_short_pieces(u32 pieces, u32 first_position, Use use) {
+#pragma unroll 1
+    for (u32 item = threadIdx.x; item < pieces * COLUMNS; item += THREADS) {
+      const u32 number = item / COLUMNS;
+      const ShortPiece piece{{number, bound(number), bound(number + 1), item % COLUMNS, 0, 1}};
+      if (piece.end - piece.begin > RUN || number == 0 || number == pieces - 1) {
+        if (piece.column) continue;
+        left_pieces[atomicAdd(&left_count, 1u)] = number;
+        atomicAdd(&left_rows, piece.end - piece.begin);
+        continue;
+      }
+      State state[1];
+      find_states(state, [&](auto visit) {
+        for_cells(piece, [&](Cell value, Presence presence, u32 row) {
+          visit_cell(visit, 0, value, presence, first_position + row);
+        });
+      });
+      use(piece, *state);
+    }
+    __syncthreads();
+  }
+
   // Every member gets the state of all that its warp holds of the piece.
   State reduce(const Piece& piece, u32 first_position) const {
     State state = State::identity();
@@ -170,11 +220,17 @@ struct Stage {
     return state;
   }
 
-  // Calls `use(piece, state)` for each piece, in each of its lanes. Teams are sized for the tile's mean length. A
-  // piece far longer than that gets a warp, or the whole block.
-  template <class Use> void reduce_pieces(const Tile& tile, Use use) {
-    constexpr u32 MEMBER_ROWS = 48, LONG_ROWS = 32;
-    const u32 pieces = tile.last.segment - tile.first.segment + 1, rows = tile.last.row - tile.first.row;
+  // Calls `use(piece, state)` for each piece, in each of its lanes, or else `use_short`. Teams are sized for the mean
+  // length. A piece far longer than that gets a warp, or the whole block.
+  template <class Use, class UseShort> void reduce_pieces(const Tile& tile, Use use, UseShort use_short) {
+    constexpr u32 MEMBER_ROWS = 48, LONG_ROWS = 32, SHORT_MEAN = 4;
+    u32 pieces = tile.last.segment - tile.first.segment + 1, rows = tile.last.row - tile.first.row;
+    const bool are_short = SHORT_SEGMENTS && rows < SHORT_MEAN * pieces;
+    if (are_short) {
+      reduce_short_pieces(pieces, tile.first.row, use_short);
+      pieces = left_count, rows = left_rows;
+    }
+    const auto number_of = [&](u32 place) { return are_short ? left_pieces[lesser(place, pieces - 1)] : place; };
     u32 shift = 0;
     while (2u << shift <= WARP_MEMBERS && pieces * MEMBER_ROWS << shift < rows) ++shift;
     const u32 teams = 32 / COLUMNS >> shift, slot = lane_index() / COLUMNS, column = lane_index() % COLUMNS,
@@ -185,7 +241,8 @@ struct Stage {
     };
 #pragma unroll 1
     for (u32 first = warp_index() * teams; first < pieces; first += WARPS * teams) {
-      Piece piece = piece_of(first + team, slot - (team << shift), 1u << shift, team < teams && first + team < pieces);
+      Piece piece =
+          piece_of(number_of(first + team), slot - (team << shift), 1u << shift, team < teams && first + team < pieces);
       const u32 length = piece.end - piece.begin;
       const bool leads = piece.member == 0 && column == 0, is_huge = length * COLUMNS * HUGE_PART > CAPACITY;
       const bool is_long = piece.members < WARP_MEMBERS && length > LONG_ROWS << shift && length * pieces > 2 * rows;
@@ -197,8 +254,8 @@ struct Stage {
         const State state = reduce(piece, tile.first.row);
         if (piece.number != NOWHERE) use(piece, state);
         if (!waiting) break;
-        piece = piece_of(first + ((__ffs(waiting) - 1) / COLUMNS >> shift), slot % WARP_MEMBERS, WARP_MEMBERS,
-                         slot < WARP_MEMBERS);
+        piece = piece_of(number_of(first + ((__ffs(waiting) - 1) / COLUMNS >> shift)), slot % WARP_MEMBERS,
+                         WARP_MEMBERS, slot < WARP_MEMBERS);
       }
     }
     __syncthreads();

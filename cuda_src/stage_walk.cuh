@@ -44,14 +44,18 @@ template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cov
     const Tile& tile = tiles[turn];
     stage.fill(a, cover, tile, unit.batch, unit.first_column);
     __syncthreads();
-    stage.reduce_pieces(tile, [&](const Piece& piece, const State& state) {
+    const auto use_short = [&](const ShortPiece& piece, const State& state) {
+      if (unit.first_column + piece.column < a.width) whole(stage, unit, tile, piece, state);
+    };
+    const auto use = [&](const Piece& piece, const State& state) {
       const i64 column = unit.first_column + piece.column;
       if (column >= a.width) return;
       const bool is_tail = piece.number == tile.last.segment - tile.first.segment;
       if (!is_tail && (piece.number || !tile.span)) return whole(stage, unit, tile, piece, state);
       State* carries = is_tail ? a.tails + unit.batch * a.nodes * a.width : a.heads + unit.batch * a.tiles * a.width;
       if (piece.member == 0 && a.tiles > 1) carries[unit.tile * a.width + column] = state;
-    });
+    };
+    stage.reduce_pieces(tile, use, use_short);
     after(stage, unit, tile);
   }
   return spans;

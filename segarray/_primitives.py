@@ -96,7 +96,8 @@ class Grouped(Primitive):
     rows: int
     inner: int
     num_segments: int
-    #: The offsets need not cover every row.
+    #: Rows may be left out. If not, offsets cover them all, and to a reduction or softmax of torch tensors an id out
+    #: of range is an IndexError (`BAD_ID`).
     partial: bool
     masks_cells: bool
     #: What the data is computed in. For complex data, the type of a part.

@@ -69,6 +69,9 @@ class Array:
     def dtype(self):
         return self.layout.dtype
 
+    def transposed(self):
+        return Array(self.gpu, self.layout._replace(shape=self.shape[::-1], strides=self.layout.strides[::-1]))
+
 
 def _no_memory(*arguments):
     raise AssertionError("these arrays hold no memory")

@@ -46,6 +46,8 @@ def segment_calls():
         sa.segment_argmax(values(rows, 36), ids, segments)
         sa.gather_reduce(values(99, 36), integers(120, rows), ids, segments, weights=values(rows), mode="skip")
         sa.unsorted_segment_mean(values(rows, 3), ids, segments)
+        sa.unsorted_segment_sum(values(5, rows), ids, segments, axis=1)
+        sa.segment_sum(values(rows, 41), ids * 5, 5 * segments)
         sa.unsorted_segment_max(values(rows), ids, 50)
         grouping = sa.Segments.from_ids(ids, segments)
         sa.segment_broadcast(values(segments), grouping)
@@ -65,10 +67,13 @@ def dense_calls():
         sa.softmax(values(67, 20_000))
     sa.affine(values(10_001), 2.0, 1.0)
     sa.affine(values(33, 7).T, values(33), 1.0)
+    sa.affine(values(41, 6401).T, values(41), 1.0)
     sa.take(values(100, 36), integers(100, 333), axis=0)
     sa.gather(values(50, 77), integers(99, 50, 31), 1, mode="skip")
     for reduce in None, "sum", "prod", "max":
         sa.scatter(values(50, 77), integers(77, 50, 31), values(50, 31), 1, reduce=reduce)
+        sa.scatter(values(5, 77), integers(77, 5, 1100), values(5, 1100), 1, reduce=reduce)
+        sa.scatter(values(50, 77), integers(50, 31, 77), values(31, 77), 0, reduce=reduce)
         sa.scatter(values(500), integers(500, 9_000), values(9_000), 0, reduce=reduce)
 
 

@@ -68,8 +68,12 @@ CALLS = {
     "scatter max": lambda array: sa.scatter(array(ROWS), ids(array), array(ROWS), 0, reduce="max"),
     "scatter sum": lambda array: sa.scatter(array(SEGMENTS), ids(array), array(ROWS), 0, reduce="sum"),
     "scatter sum in a block": lambda array: sa.scatter(
-        array((4096, 256), bfloat16), array((4096, 512), "int32"), array((4096, 512), bfloat16), 1, reduce="sum"
+        array((4096, 256), bfloat16), array((4096, 2048), "int32"), array((4096, 2048), bfloat16), 1, reduce="sum"
     ),
+    "scatter along a short axis": lambda array: sa.scatter(
+        array((ROWS, 22), bfloat16), array((ROWS, 3), "int32"), array((ROWS, 3), bfloat16), 1, reduce="prod"
+    ),
+    "transposed affine": lambda array: sa.affine(array((41, ROWS)).transposed(), 2.0, 1.0),
     "narrow softmax": lambda array: sa.softmax(array((ROWS, 10))),
     "softmax in a cluster": lambda array: sa.log_softmax(array((4096, 131_072), bfloat16), scale=array((4096, 1))),
     "logsumexp in a grid": lambda array: sa.logsumexp(array(100_000_000)),

@@ -29,6 +29,7 @@ _PLANNERS: dict[type[Primitive], Callable[..., Callable[..., None]]] = {
     primitives.Scatter: scatter.plan,
     primitives.Affine: affine.plan,
 }
+_CHECK_IDS = primitives.SegmentReduce, primitives.SegmentSoftmax
 
 
 def plan(primitive: Primitive, *specs: Spec | None, quiet: bool = False, fresh: bool = False) -> Callable[..., None]:
@@ -40,6 +41,8 @@ def plan(primitive: Primitive, *specs: Spec | None, quiet: bool = False, fresh: 
     planner = _PLANNERS[type(primitive)]
     if fresh and planner is lookup.plan:
         planner = partial(lookup.plan, fresh=True)
+    if isinstance(primitive, _CHECK_IDS) and type(primitive) in _CHECK_IDS and specs[1] and not primitive.partial:
+        return faults.checking_ids(planner(primitive, *specs), primitive)
     return faults.plan_quietly(planner, primitive, *specs) if quiet else planner(primitive, *specs)
 
 

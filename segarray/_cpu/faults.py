@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._primitives import INVALID, GroupIds, GroupRuns, Lookup, Primitive, Scatter, SegmentIds
+from .._primitives import BAD_ID, INVALID, Grouped, GroupIds, GroupRuns, Lookup, Primitive, Scatter, SegmentIds
 from .._types import COMPLEX_PARTS, FLOATS, Spec
 
 
@@ -13,6 +13,16 @@ def spoiling(error: Exception, rows: Any = ...) -> Exception:
     """Mark an error that leaves some `rows` of the result with no right value. The others must be written already."""
     error.spoiled_rows = rows  # type: ignore[attr-defined]
     return error
+
+
+def checking_ids(run: Callable[..., None], primitive: Grouped) -> Callable[..., None]:
+    def checked(data: Any, ids: Any, *others: Any) -> None:
+        for value in (ids.min(), ids.max()) if ids.size else ():
+            if not 0 <= value < primitive.num_segments:
+                raise IndexError(BAD_ID.format(function=primitive.function, value=value, bound=primitive.num_segments))
+        run(data, ids, *others)
+
+    return checked
 
 
 def plan_quietly(

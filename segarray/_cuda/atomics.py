@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from .._primitives import BAD_ID
 from .._reductions import MAX, MEAN, MIN, SUM, Reduction
-from .._types import FLOAT32, FLOATS, INT32, INT64, DType
+from .._types import FLOAT32, FLOATS, INT32, INT64, UINT64, DType
 from .program import Operand, Pointer, Program, bits_of, divide_up, floor_power_of_two
 from .rows import Rows
 
@@ -16,6 +17,9 @@ _SMALL_ELEMENTS = 1 << 21
 _LEAST_TRIED_ROWS = 1 << 19
 #: The widest cells of a row that beat the sort, while all cells stay in the L2 cache.
 _MOST_CACHED_ROW_BYTES = 128
+#: The part of the cache that cells can count on.
+_CACHE_SHARE = 0.6
+_MOST_TURNED_LANES = 8
 
 _DIRECT_TABLE_BYTES = 96 << 10
 _TABLE_STEP = 16 << 10
@@ -31,9 +35,15 @@ class Cells(NamedTuple):
     lanes: int
     pitch: int
     row_slices: int
+    #: Of all batches.
+    slices: int
     keys: int
     #: Sums of floats are in fixed point, with a second word for each cell.
     exact: bool
+    #: Batches of one column stand in as the columns of one batch, so that one atomic serves several.
+    turned: bool
+    #: The cells are the result itself.
+    direct: bool
 
     @property
     def size(self) -> int:
@@ -59,7 +69,15 @@ def cell_dtype(reduction: Reduction, accumulator: DType) -> DType:
     return (INT32 if dtype.itemsize == 4 else INT64) if reduction.selects and dtype in FLOATS else dtype
 
 
-def cells_of(rows: Rows, repeatable: bool) -> Cells:
+def cells_of(rows: Rows, repeatable: bool, cache_bytes: int) -> Cells:
+    if rows.width == 1 and rows.outer > 1:
+        cells = _cells(rows, repeatable, cache_bytes, True)
+        if cells.size <= cells.slices * cache_bytes * _CACHE_SHARE and _fit(rows, cells, repeatable):
+            return cells
+    return _cells(rows, repeatable, cache_bytes, False)
+
+
+def _cells(rows: Rows, repeatable: bool, cache_bytes: int, turned: bool) -> Cells:
     reduction, dtype = rows.reduction, cell_dtype(rows.reduction, rows.accumulator)
     exact = repeatable and dtype in FLOATS
     # Without a count, a cell that still holds the identity is taken for empty.
@@ -69,35 +87,40 @@ def cells_of(rows: Rows, repeatable: bool) -> Cells:
         or rows.fill != (default_fill, default_fill)
         or (reduction.selects and rows.result != rows.dtype)
     )
-    columns = rows.width + counted
-    lanes = min(columns, 32)
+    batches, columns = (1, rows.outer + counted) if turned else (rows.outer, rows.width + counted)
+    row_slices = divide_up(columns, _MOST_TURNED_LANES if turned else 32)
+    lanes, slices = int(divide_up(columns, row_slices)), batches * row_slices
     # An atomic costs the same for any part of a sector, so a row should cross as few as it can.
     sector = _SECTOR_BYTES // dtype.itemsize
     pitch = divide_up(lanes, sector) * sector if lanes > sector else floor_power_of_two(2 * lanes - 1)
-    row_slices = divide_up(columns, lanes)
-    return Cells(
-        INT64 if exact else dtype, counted, lanes, pitch, row_slices, rows.outer * row_slices * rows.segments, exact
-    )
+    keys = slices * rows.segments
+    is_result = rows.result == rows.accumulator and rows.result.itemsize == dtype.itemsize and row_slices == 1
+    is_cached = keys * pitch * dtype.itemsize <= cache_bytes * _CACHE_SHARE
+    direct = is_result and not (counted or exact or turned) and (pitch == lanes or not is_cached)
+    dtype, pitch = INT64 if exact else dtype, lanes if direct else pitch
+    return Cells(dtype, counted, lanes, pitch, row_slices, slices, keys, exact, turned, direct)
+
+
+def _fit(rows: Rows, cells: Cells, repeatable: bool) -> bool:
+    scratch_limit = 24 * rows.rows + 8 * rows.outer * rows.segments * rows.width + (2 << 20)
+    scratch = cells.size * (1 + cells.exact - cells.direct) + 4 * rows.segments * repeatable
+    return scratch <= scratch_limit and max(cells.keys, _items(rows, cells)) < 1 << 31
 
 
 def suit(rows: Rows, cache_bytes: int, repeatable: bool) -> bool:
     masks_cells = rows.mask and (rows.mask.row_stride > 1 or (rows.mask.outer_stride and rows.outer > 1))
     if rows.reduction not in (SUM, MEAN, MIN, MAX) or masks_cells or rows.gathering or rows.form:
         return False
-    cells = cells_of(rows, repeatable)
+    cells = cells_of(rows, repeatable, cache_bytes)
     if repeatable and (rows.rows < _LEAST_TRIED_ROWS or (cells.exact and rows.accumulator != FLOAT32)):
         return False
-    scratch_limit = 24 * rows.rows + 8 * rows.outer * rows.segments * rows.width + (2 << 20)
-    if (
-        cells.size * (1 + cells.exact) + 4 * rows.segments * repeatable > scratch_limit
-        or max(cells.keys, _items(rows, cells)) >= 1 << 31
-    ):
+    if not _fit(rows, cells, repeatable):
         return False
     row_bytes = cells.row_slices * cells.pitch * cells.dtype.itemsize
     return (
         rows.outer * rows.rows * rows.width <= _SMALL_ELEMENTS
         or rows.outer * row_bytes <= _SECTOR_BYTES
-        or (row_bytes <= _MOST_CACHED_ROW_BYTES and cells.size <= cache_bytes * 0.6)
+        or (row_bytes <= _MOST_CACHED_ROW_BYTES and cells.size <= cache_bytes * _CACHE_SHARE)
         # The sort's gather would fetch a whole sector for each short row of each batch.
         or (rows.outer > 1 and rows.row_bytes < _SECTOR_BYTES // 2)
     )
@@ -117,13 +140,15 @@ def table_of(cells: Cells, shared_bytes: int) -> Table:
 
 def _items(rows: Rows, cells: Cells) -> int:
     """The number of batches that warps take in turn."""
-    return rows.outer * cells.row_slices * divide_up(rows.rows, 32 // cells.lanes * _BATCH)
+    return cells.slices * divide_up(rows.rows, 32 // cells.lanes * _BATCH)
 
 
 def reduce(program: Program, rows: Rows, ids: Operand, state: Pointer | None = None) -> None:
     """With the `state` of a grouping, this repeats its bits or leaves the work to that grouping."""
     ids = program.dense(ids)
-    cells = cells_of(rows, state is not None)
+    cells = cells_of(rows, state is not None, program.device.cache_bytes)
+    if cells.turned:
+        rows = rows._replace(outer=1, width=rows.outer, strides=(0, rows.strides[1], rows.strides[0]))
     table = table_of(cells, program.device.shared_bytes)
     kernel = program.kernel(
         "reduce_atomic",
@@ -139,7 +164,10 @@ def reduce(program: Program, rows: Rows, ids: Operand, state: Pointer | None = N
         PITCH=cells.pitch,
         COUNTED=cells.counted,
         EXACT=cells.exact,
+        TURNED=cells.turned,
+        DIRECT=cells.direct,
         MASKED=bool(rows.mask),
+        STRICT=rows.strict,
     )
     threads = max(32 * _items(rows, cells), cells.keys * cells.lanes // 4, 1)
     blocks = min(divide_up(threads, _THREADS), kernel.resident_blocks)
@@ -148,7 +176,7 @@ def reduce(program: Program, rows: Rows, ids: Operand, state: Pointer | None = N
         blocks,
         *(rows.data, *rows.strides, ids.pointer, rows.mask and rows.mask.operand.pointer),
         *(
-            program.scratch(cells.size * (1 + cells.exact)),
+            rows.target if cells.direct else program.scratch(cells.size * (1 + cells.exact)),
             rows.target,
             state,
             program.scratch(4 * blocks * cells.exact),
@@ -156,5 +184,6 @@ def reduce(program: Program, rows: Rows, ids: Operand, state: Pointer | None = N
         *(rows.outer, rows.rows, rows.width, rows.segments, cells.row_slices),
         *(rows.segments * rows.wraps, fixed_point_bits(rows.rows)),
         *(table.slots, table.copies, table.hash_shift, *rows.fill),
+        *program.fault(IndexError, BAD_ID, rows.segments, ids.layout.dtype == UINT64),
         cooperative=True,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._primitives import BAD_INDEX, Gather, Lookup, SegmentBroadcast, Take
 from .._types import COMPLEX_PARTS, FLOATS, INT32, SIZE_LIMIT, UINT8, UINT64, Shape
-from . import strided
+from . import affine, strided
 from .grouping import group_ids, label_rows, state_of
 from .layout import VECTOR_BYTES, Layout, vector_length
 from .program import Operand, Pointer, Program, divide_up, repeated_bits
@@ -38,6 +38,10 @@ class Search(NamedTuple):
 
 
 def plan_take(program: Program, primitive: Take, x: Operand, indices: Operand) -> None:
+    layout, size = x.layout, program.results[0].layout.size
+    if affine.is_transposed(layout) and layout.strides[primitive.axis] == 1 and 4 * size >= layout.size:
+        # Each cell of a slice would cost a whole sector.
+        x = affine.copy(program, x)
     before, after = x.layout.strides[: primitive.axis], x.layout.strides[primitive.axis + 1 :]
     x_strides = (*before, *[0] * len(indices.layout.shape), *after)
     _plan(program, primitive, x, indices, x_strides, (*[0] * len(before), *indices.layout.strides, *[0] * len(after)))

@@ -18,6 +18,7 @@ from .layout import Layout
 _TYPE_NAMES: dict[DType, str] = {BOOL: "b8", FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "f32", FLOAT64: "f64"}
 _TYPE_NAMES |= {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in INTEGERS}
 _SCRATCH_ALIGNMENT = 256
+_MOST_PACKED = 8
 
 
 class Pointer(NamedTuple):
@@ -38,6 +39,8 @@ Argument = int | Pointer | None
 
 #: A launch's blocks, its words, and for each pointer its word, slot and offset.
 _Arguments = tuple[int, list[int], list[tuple[int, int, int]]]
+#: A launch, the address of its filled words, and those words.
+_Packed = tuple[Launcher, int, object]
 
 
 def divide_up(count: int, divisor: int) -> int:
@@ -92,6 +95,8 @@ class Program:
         self._scratch_slot = inputs + len(self.results)
         self._kernels: list[tuple[Kernel, bool]] = []
         self._arguments: list[_Arguments] = []
+        #: By the call's addresses, which a memory pool repeats.
+        self._packed: dict[tuple[int, ...], list[_Packed]] = {}
 
     def dense(self, operand: Operand, dtype: DType | None = None, shape: Shape | None = None) -> Operand:
         """`operand` as a C-contiguous array of `dtype`, broadcast to `shape`, through a copy if it is not one."""
@@ -99,6 +104,7 @@ class Program:
         spec = Spec(layout.shape if shape is None else shape, layout.dtype if dtype is None else dtype)
         if layout.is_dense and spec == layout.spec:
             return operand
+        assert operand.pointer.slot < len(self.inputs)
         self.copies[operand.pointer.slot] = spec
         return Operand(operand.pointer, Layout.dense(*spec))
 
@@ -151,7 +157,7 @@ class Program:
     ) -> "Program":
         """One that can only be run: its `primitive`, `inputs` and `results` keep their old sizes."""
         other = object.__new__(Program)
-        other.__dict__.update(self.__dict__, scratch_bytes=scratch_bytes, _arguments=arguments)
+        other.__dict__.update(self.__dict__, scratch_bytes=scratch_bytes, _arguments=arguments, _packed={})
         other.__dict__.pop("_launches", None)
         other.result_specs = [Spec(shape, old.dtype) for shape, old in zip(results, self.result_specs, strict=True)]
         pairs = zip(copies, self.copies.items(), strict=True)
@@ -165,11 +171,20 @@ class Program:
             for (kernel, cooperative), (blocks, words, pointers) in zip(self._kernels, self._arguments, strict=True)
         ]
 
-    def run(self, stream: int, addresses: Sequence[int]) -> None:
+    def _pack(self, addresses: tuple[int, ...]) -> list[_Packed]:
+        packed: list[_Packed] = []
         for launch, template, pointers in self._launches:
             words = template[:]
             for at, slot, offset in pointers:
                 words[at] = addresses[slot] + offset
             address = words.buffer_info()[0]
             words[0] = address + 8
+            packed.append((launch, address, words))
+        if len(self._packed) >= _MOST_PACKED:
+            self._packed.clear()
+        self._packed[addresses] = packed
+        return packed
+
+    def run(self, stream: int, *addresses: int) -> None:
+        for launch, address, _ in self._packed.get(addresses) or self._pack(addresses):
             launch(stream, address)

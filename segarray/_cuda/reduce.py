@@ -10,16 +10,18 @@ from .._primitives import (
 )
 from .._reductions import LOGSUMEXP, SUM
 from .._types import INT32
-from . import atomics, grouping, tiles
+from . import affine, atomics, grouping, tiles
 from .layout import VECTOR_BYTES
 from .program import Operand, Program
 from .rows import Gathering, Modifier, Rows, fill_bits, modifier, read_rows
 
+_LEAST_TURNED_WIDTH = 16
+
 
 def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) -> None:
-    if rows.is_empty:
+    if rows.is_empty and not rows.strict:
         return
-    suits_atomics = atomics.suit(rows, program.device.cache_bytes, repeatable)
+    suits_atomics = not rows.is_empty and atomics.suit(rows, program.device.cache_bytes, repeatable)
     if suits_atomics and not repeatable:
         atomics.reduce(program, rows, ids)
         return
@@ -37,6 +39,7 @@ def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) 
         rows.segments,
         offsets,
         order,
+        rows.strict,
         data=rows.data if moves else None,
         wraps=rows.wraps,
         follows=suits_atomics,
@@ -62,15 +65,19 @@ def _reduce(
 
 def plan_reduce(program: Program, primitive: SegmentReduce, data: Operand, *others: Operand | None) -> None:
     ids, offsets, order, where = others
-    rows = read_rows(program, primitive, primitive.reduction, data, primitive.operand, where)
+    # Transposed rows that come in order are read well enough as they lie.
+    turns = bool(ids or order) and primitive.inner >= _LEAST_TURNED_WIDTH
+    rows = read_rows(program, primitive, primitive.reduction, data, primitive.operand, where, turns)
     rows = rows._replace(fill=fill_bits(primitive.fill), correction=primitive.correction, wraps=primitive.wraps)
+    rows = rows._replace(strict=not primitive.partial)
     _reduce(program, rows, ids, offsets, order, primitive.partial, primitive.repeatable)
 
 
 def plan_softmax(program: Program, primitive: SegmentSoftmax, data: Operand, *others: Operand | None) -> None:
     ids, offsets, order, where = others
     rows = read_rows(program, primitive, LOGSUMEXP, data, data.layout.dtype, where)
-    _reduce(program, rows._replace(form=primitive.form.upper()), ids, offsets, order, primitive.partial)
+    rows = rows._replace(form=primitive.form.upper(), strict=not primitive.partial)
+    _reduce(program, rows, ids, offsets, order, primitive.partial)
 
 
 def plan_softmax_gradient(
@@ -78,7 +85,7 @@ def plan_softmax_gradient(
 ) -> None:
     ids, offsets, order, where = others
     rows = read_rows(program, primitive, SUM, y, y.layout.dtype, where)
-    weights = Modifier(program.dense(cotangent), rows.rows * rows.width, rows.width, 1)
+    weights = Modifier(affine.dense(program, cotangent), rows.rows * rows.width, rows.width, 1)
     rows = rows._replace(form=f"{primitive.form.upper()}_GRADIENT", weights=weights)
     _reduce(program, rows, ids, offsets, order, primitive.partial)
 

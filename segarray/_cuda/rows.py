@@ -7,6 +7,7 @@ import numpy as np
 from .._primitives import GatherReduce, Grouped
 from .._reductions import MAX, MIN, PROD, SUM, Reduction
 from .._types import COMPLEX_PARTS, FLOAT32, FLOATS, INT32, DType, Shape
+from . import affine
 from .layout import Layout, dense_strides, vector_length
 from .program import Argument, Operand, Pointer, Program, bits_of
 
@@ -102,6 +103,8 @@ class Rows(NamedTuple):
     cotangents: Operand | None = None
     #: A negative id counts from the end.
     wraps: bool = False
+    #: An id out of range is an error.
+    strict: bool = False
 
     @property
     def is_empty(self) -> bool:
@@ -164,27 +167,36 @@ def fill_bits(fill: np.generic) -> tuple[int, int]:
 
 
 def view(
-    program: Program, data: Operand, dtype: DType, shape: Shape, sizes: Shape, in_parts: bool = True
-) -> tuple[Layout, Shape]:
-    """`data` as `dtype`, broadcast to `shape`, with its strides as three axes of `sizes`. A copy is the last resort.
+    program: Program, data: Operand, dtype: DType, shape: Shape, sizes: Shape, turns: bool, in_parts: bool = True
+) -> tuple[Operand, Shape]:
+    """`data` as `dtype`, broadcast to `shape`, with its strides as three axes of `sizes`.
 
-    With `in_parts`, a complex number counts as two real ones.
+    A copy is the last resort, unless it `turns` transposed data. With `in_parts`, a complex number counts as two.
     """
     split = as_real if in_parts else lambda layout: layout
-    if data.layout.dtype == dtype:
+    if data.layout.dtype == dtype and not (turns and affine.is_transposed(data.layout, affine.MANY_LINES)):
         layout = split(data.layout._replace(shape=shape, strides=data.layout.broadcast_strides(len(shape))))
         if (strides := layout.strides_as(*sizes)) is not None:
-            return layout, strides
-    return split(program.dense(data, dtype, shape).layout), dense_strides(sizes)
+            return Operand(data.pointer, layout), strides
+    pointer, layout = affine.dense(program, data, dtype, shape)
+    return Operand(pointer, split(layout)), dense_strides(sizes)
 
 
 def read_rows(
-    program: Program, primitive: Grouped, reduction: Reduction, data: Operand, dtype: DType, where: Operand | None
+    program: Program,
+    primitive: Grouped,
+    reduction: Reduction,
+    data: Operand,
+    dtype: DType,
+    where: Operand | None,
+    turns: bool = True,
 ) -> Rows:
     parts = 1 + (dtype in COMPLEX_PARTS)
     outer, rows, inner = primitive.outer, primitive.rows, primitive.inner
     held = data.layout.shape[0] if isinstance(primitive, GatherReduce) else rows
-    layout, strides = view(program, data, dtype, data.layout.shape, (outer, held, inner * parts))
+    # A few rows of a table are not worth a copy of it all.
+    turns = turns and 4 * rows >= held
+    (pointer, layout), strides = view(program, data, dtype, data.layout.shape, (outer, held, inner * parts), turns)
     mask = None
     if where and primitive.masks_cells:
         mask = Modifier(program.dense(where), rows * inner, inner, parts)
@@ -192,7 +204,7 @@ def read_rows(
         mask = Modifier(program.dense(where), 0, 1, max(inner * parts, 1))
     result = program.results[0]
     return Rows(
-        *(data.pointer, layout.dtype, strides, layout.misalignment),
+        *(pointer, layout.dtype, strides, layout.misalignment),
         *(outer, rows, inner * parts, primitive.num_segments),
         *(reduction, primitive.accumulator, result.pointer, as_real(result.layout).dtype),
         mask=mask,

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._primitives import LogsumexpGradient, Softmax, SoftmaxGradient
 from .._types import FLOAT32, FLOAT64, DType, at_least_float32
-from . import strided
+from . import affine, strided
 from .device import Device
 from .layout import VECTOR_BYTES, dense_strides
 from .program import Operand, Program, bits_of, ceil_power_of_two, divide_up
@@ -131,7 +131,18 @@ def plan_gradient(
     _plan(program, job._replace(pairs=True, factor=primitive.factor))
 
 
+def _untransposed(program: Program, job: Job) -> Job:
+    """Cells are written in the order in which they are read, which for a transposed array would be one by one."""
+    x, result = job.x, program.results[0]
+    if job.normalizes and affine.is_transposed(x.layout, affine.MANY_LINES):
+        x = affine.copy(program, x, result if result.layout.dtype == x.layout.dtype else None)
+    if job.pairs and job.scale and affine.is_transposed(job.scale.layout, affine.MANY_LINES):
+        job = job._replace(scale=affine.copy(program, job.scale))
+    return job._replace(x=x)
+
+
 def _plan(program: Program, job: Job) -> None:
+    job = _untransposed(program, job)
     x, scale, result, shape = job.x, job.scale, program.results[0], job.x.layout.shape
     written = tuple(size if job.normalizes or at not in job.axes else 1 for at, size in enumerate(shape))
     result_strides = tuple(stride * (size > 1) for size, stride in zip(written, dense_strides(written), strict=True))

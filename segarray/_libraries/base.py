@@ -268,6 +268,7 @@ class EagerGpuLibrary(GpuLibrary):
         readers = [(each.pointer.slot, self._reader(each.layout)) for each in program.inputs if each]
         nulls = [0] * len(program.inputs)
         copies, scratch_bytes, address, get_stream = program.copies, program.scratch_bytes, self.address, self.stream
+        reserve, release = self.reserve, self.release
 
         def run(inputs: Sequence[Any], out: Any) -> Sequence[Any]:
             if not is_current():
@@ -282,13 +283,14 @@ class EagerGpuLibrary(GpuLibrary):
                 results.append(result := make() if out is None else out)
                 addresses.append(address(result))
             stream = get_stream(index)
-            scratch = self.reserve(scratch_bytes, stream) if scratch_bytes else None
-            addresses.append(0 if scratch is None else int(scratch))
+            if not scratch_bytes:
+                launch(stream, *addresses, 0)
+                return results
+            scratch = reserve(scratch_bytes, stream)
             try:
-                launch(stream, addresses)
+                launch(stream, *addresses, int(scratch))
             finally:
-                if scratch is not None:
-                    self.release(scratch)
+                release(scratch)
             return results
 
         return run

@@ -69,8 +69,8 @@ def on_cuda(programs: Sequence[Program], inputs: Sequence[Any]) -> list[Any]:
             addresses[slot] = buffer.__cuda_array_interface__["data"][0]
         program = by_device[outputs[0].__dlpack_device__()[1]]
         if program.device.is_current():
-            return program.run(context.stream, addresses)
+            return program.run(context.stream, *addresses)
         with program.device.current():
-            return program.run(context.stream, addresses)
+            return program.run(context.stream, *addresses)
 
     return _call(launch, results, arrays)

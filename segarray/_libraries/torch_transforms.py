@@ -33,6 +33,10 @@ class _Ops(transforms.Ops):
     def apply(self, operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
         return dispatch.apply(operation, options, arrays)
 
+    def at_least_one(self, x: Any) -> Any:
+        # The namespace's `clip` is several calls.
+        return x.clamp_min(1)
+
     def unwrapped(self, indices: Any, bound: int) -> Any:
         # One pass and not three. An index out of range has been an error already.
         return self.signed(indices) % bound if bound else indices

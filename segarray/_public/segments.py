@@ -128,6 +128,16 @@ class Segments(Container):
         return f"Segments(num_segments={self.num_segments})"
 
 
+class IdsInRange(Container):
+    """For the drop-in modules: ids for which a reduction or softmax raises an IndexError, where it would drop a row."""
+
+    def __init__(self, ids: Any, size: None = None) -> None:
+        self.ids = ids
+
+    def _flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...], int | None]:
+        return (), (self.ids,), None
+
+
 def counts_ids(segment_ids: Any = None, num_segments: Any = None, **others: Any) -> bool:
     """Whether a call must read its ids to learn the number of segments."""
     return num_segments is None and segment_ids is not None and not isinstance(segment_ids, Segments)
@@ -139,6 +149,8 @@ def unpack(segment_ids: Any, num_segments: Any) -> tuple[Any, Any, Any, int | No
         num_segments = size(num_segments, "num_segments")
     if isinstance(segment_ids, Segments):
         return None, segment_ids._offsets, segment_ids._order, num_segments, segment_ids._end, segment_ids._partial
+    if type(segment_ids) is IdsInRange:
+        return segment_ids.ids, None, None, num_segments, None, False
     ids = as_indices(segment_ids)
     if num_segments is None:
         num_segments = max(largest(ids) + 1, 0) if count_rows(describe(ids)) else 0

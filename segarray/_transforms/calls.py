@@ -60,6 +60,9 @@ class Ops(ABC):
     def move(self, x: Any, axis: int, place: int) -> Any:
         return self.xp.moveaxis(x, axis, place)
 
+    def at_least_one(self, x: Any) -> Any:
+        return self.xp.clip(x, 1)
+
     def cast(self, x: Any, dtype: DType) -> Any:
         own = self.spec(x).dtype
         if own in COMPLEX_PARTS and dtype not in COMPLEX_PARTS:

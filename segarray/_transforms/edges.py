@@ -73,7 +73,7 @@ def gather_reduce(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
         wide = Spec(flat.shape, at_least_float32(flat.dtype))
         edges = edges._replace(match={"table": table, "weights": call.weights, "extremes": shaped.pull(call.result)})
         ties = edges.sum(ops.full(specs[0].shape, 1, wide.dtype, table), None, flat.shape[0], wide.dtype, False)
-        shared = scaled(1 / xp.clip(ties, 1)).then(shaped)
+        shared = scaled(1 / ops.at_least_one(ties)).then(shaped)
         maps = edges.sum_maps(table, call.weights, specs, wide, False)
         return {name: each.then(shared) for name, each in zip(("table", "weights"), maps, strict=True)}
 
@@ -86,7 +86,7 @@ def gather_reduce(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
             where = ((indices := ops.signed(call.indices)) >= 0) & (indices < bound)
         named = {"source": call.offsets if grouped else edges.targets, "where": where, "num_segments": flat.shape[0]}
         counts = ops.run(operations.segment_count, call, grouped=grouped, **named)
-        return ops.widen(g) / ops.pad(xp.clip(counts, 1), len(row))
+        return ops.widen(g) / ops.pad(ops.at_least_one(counts), len(row))
 
     by_table, by_weights = edges.sum_maps(table, call.weights, specs, flat, False)
     # Pushing through the call's own operation spares sorting its grouping again.

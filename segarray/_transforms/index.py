@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .. import _operations as operations
-from .._types import Shape, at_least_float32
+from .._types import INT32, SIZE_LIMIT, Shape, at_least_float32
 from .calls import Call, Ops
 from .linear import IDENTITY, Linear, Maps, scaled, symmetric
 
@@ -63,6 +63,8 @@ def scatter(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
 
         def of_last(g: Any) -> Any:
             places = ops.positions(indices.shape[axis], len(shape) - axis - 1, g)
+            if type(count := indices.shape[axis]) is int and count <= SIZE_LIMIT:
+                places = ops.cast(places, INT32)
             last = _scatter(ops, ops.full(shape, -1, ops.spec(places).dtype, g), places, indices, axis, "max")
             return xp.where(_gather(ops, last, indices, axis, "-1") == places, adding.pull(g), 0)
 

@@ -84,7 +84,7 @@ def reduce(ops: Ops, call: Call, wanted: Collection[str]) -> Maps:
         return {"data": Linear(rows.weighted_sum, lambda g: rows.gradient(g, dtype))}
 
     def pull(g: Any) -> Any:
-        return rows.spread(ops.cast(ops.widen(g) / ops.xp.clip(rows.counts(), 1) if reduction is MEAN else g, dtype))
+        return rows.spread(ops.cast(ops.widen(g) / ops.at_least_one(rows.counts()) if reduction is MEAN else g, dtype))
 
     return {"data": Linear(lambda t: rows.reduce(t, call.function, call.dtype), pull)}
 

@@ -9,6 +9,8 @@ from torch import Tensor
 
 import segarray as sa
 
+from .._public.segments import IdsInRange
+
 Function = Callable[..., Any]
 
 _UNSIGNED = {torch.int64: torch.uint64, torch.int32: torch.uint32}
@@ -143,21 +145,19 @@ class Cells(Rows):
         return torch.where(flat < 0, rows, flat // max(inner, 1) % max(rows, 1))
 
 
-def by_index(shape: Sequence[int], index: Tensor, dim: int, size: int | None, *, grouped: bool = False) -> Rows:
+def by_index(shape: Sequence[int], index: Tensor, dim: int, size: int | None) -> Rows:
     """The segments that `index` names in data of this shape. It has that shape too, or is one line along `dim`.
 
-    With no `size`, this waits for the GPU. `grouped` is for reductions that sort their ids in any case.
+    With no `size`, this waits for the GPU.
     """
     ids, first = (index, dim) if index.ndim == 1 else compact(index, dim)
     is_checked = size is None
     if size is None:
         size = count_segments(ids)
-    if ids.ndim == 1 and grouped and not is_checked:
-        return Rows(sa.Segments.from_ids(ids, size, mode="raise"), size, dim, shape)
+    if ids.ndim == 1:
+        return Rows(ids if is_checked else IdsInRange(ids), size, dim, shape)
     if not is_checked:
         check_indices(ids, size)
-    if ids.ndim == 1:
-        return Rows(ids, size, dim, shape)
 
     at = dim - first
     before, after = ids.shape[:at], ids.shape[at + 1 :]

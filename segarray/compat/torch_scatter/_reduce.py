@@ -35,9 +35,7 @@ _UNSORTED = {
 _ARGUMENTS = "str layout, str reduce, Tensor src, Tensor index, int dim, Tensor(a!)? out, int? dim_size"
 
 
-def group(
-    layout: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, grouped: bool = False
-) -> Rows:
+def group(layout: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None) -> Rows:
     """The segments of `src`. Only "scatter" reads `dim`: the others run along the last dimension of `index`."""
     shape = src.shape
     if layout == "csr":
@@ -49,7 +47,7 @@ def group(
         size = max(int(index[-1] if index.ndim == 1 else index[..., -1].max()) + 1, 0)
     if index.ndim != 1 or index.shape[0] != shape[dim] or 0 in shape:
         index = broadcast(index, src, dim)
-    return by_index(shape, index, dim, size, grouped=grouped or layout == "coo")
+    return by_index(shape, index, dim, size)
 
 
 def _function(layout: str, reduce: str) -> Function:
@@ -120,7 +118,7 @@ def select(
     if torch.jit.is_scripting():
         values, positions = torch.ops.segarray_scatter.select(layout, reduce, src, index, dim, out, dim_size)
         return values, positions
-    groups = group(layout, src, index, dim, out, dim_size, grouped=True)
+    groups = group(layout, src, index, dim, out, dim_size)
     positions = groups.locate(sa.segment_argmin if reduce == "min" else sa.segment_argmax, src)
     pick = _Pick.apply if src.requires_grad and not (_is_transformed() or torch.jit.is_tracing()) else _pick
     values = pick(src, positions, groups.dim)

@@ -78,7 +78,7 @@ def scatter_std(
     """
     if torch.jit.is_scripting():
         return torch.ops.segarray_scatter.std(src, index, dim, out, dim_size, unbiased)
-    groups = group("scatter", src, index, dim, out, dim_size, grouped=True)
+    groups = group("scatter", src, index, dim, out, dim_size)
     dtype = src.dtype if src.is_floating_point() else torch.get_default_dtype()
     count = groups.count().to(torch.promote_types(dtype, torch.float32))
     # torch_scatter's results all have this 1e-6 in them.
@@ -94,7 +94,7 @@ def scatter_std(
 def _group_floats(name: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None) -> Rows:
     if not src.is_floating_point():
         raise ValueError(f"{name} needs a floating dtype, not {src.dtype}")
-    return group("scatter", src, index, dim, out, size, grouped=True)
+    return group("scatter", src, index, dim, out, size)
 
 
 def _logsumexp(groups: Rows, src: Tensor, eps: float) -> Tensor:

@@ -1,0 +1,158 @@
+"""Scatter in one kernel that takes each value to its cell: by lists along a short axis, or by exact atomics."""
+
+import math
+
+import numpy as np
+
+from .._primitives import BAD_INDEX, Scatter
+from .._reductions import PROD, SUM
+from .._types import FLOATS, INT32, INTEGERS, UINT64, DType, Shape
+from . import affine, strided
+from .atomics import cell_dtype, fixed_point_bits
+from .layout import Layout, dense_strides, vector_length
+from .program import Argument, Operand, Program, bits_of, ceil_power_of_two, divide_up, floor_power_of_two
+
+_THREADS = 256
+_FEW_VALUES = 8
+#: Cells in shared memory, at up to 24 bytes each.
+_BLOCK_CELLS, _MOST_BLOCK_CELLS = 1024, 2560
+#: The cells of a slice of columns take this part of the cache, if it has enough columns and values.
+_SLICE_PART, _LEAST_SLICE_COLUMNS, _LEAST_SLICE_VALUES = 4, 8, 1 << 19
+
+#: The values in a block's lists, and the most bytes of `x` that it copies.
+_LISTED_ROWS, _COPIED_BYTES = 1024, 32 << 10
+#: With longer lines, a block has too few of them to use whole sectors.
+_MOST_STRIDED_ROWS = 128
+
+
+def target_strides(axis: int, x: Shape) -> tuple[Shape, int]:
+    """Those of a dense `x`, with that of the indexed axis apart."""
+    strides = dense_strides(x)
+    return (*strides[:axis], 0, *strides[axis + 1 :]), strides[axis]
+
+
+def _line_cells(axis: int, x: Shape, indices: Shape) -> int | None:
+    """The cells of `x` under each position on the axes before `axis`, if a block can take several such lines whole."""
+    cells, rows = math.prod(x[axis:]), math.prod(indices[axis:])
+    return (
+        cells
+        if axis and x[:axis] == indices[:axis] and cells <= _MOST_BLOCK_CELLS and rows <= 8 * _MOST_BLOCK_CELLS
+        else None
+    )
+
+
+def _fault(program: Program, indices: Operand, bound: int) -> tuple[Argument, int]:
+    return program.fault(IndexError, BAD_INDEX, bound, indices.layout.dtype == UINT64)
+
+
+def atomics_suit(primitive: Scatter, x: Layout, indices: Layout) -> bool:
+    # Beyond a block's lines, fixed point pays only if most cells get a value. The segment kernels are the better
+    # at many values for each cell, since they combine those on chip.
+    reduction, in_lines = primitive.reduction, bool(_line_cells(primitive.axis, x.shape, indices.shape))
+    if reduction is SUM and x.dtype in FLOATS and x.dtype.itemsize <= 4:
+        return in_lines or indices.size >= x.size
+    is_exact = reduction is not None and (reduction.selects or (reduction is SUM and x.dtype in INTEGERS))
+    return is_exact and (in_lines or indices.size < _FEW_VALUES * x.size)
+
+
+def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand, indices: Operand) -> None:
+    axis, shape, value = primitive.axis, indices.layout.shape, x.layout.dtype
+    x, values = affine.dense(program, x), affine.dense(program, values, value, shape)
+    x_strides, stride = target_strides(axis, x.layout.shape)
+    axes = strided.merge(strided.axes_of(shape, indices.layout.strides, x_strides), 2)
+    offset, bound = strided.offset_type([indices.layout, x.layout]), x.layout.shape[axis]
+    unit_rows, unit_cells = rows, cells = indices.layout.size, x.layout.size
+    if line := _line_cells(axis, x.layout.shape, shape):
+        line_rows = math.prod(shape[axis:])
+        lines = divide_up(_BLOCK_CELLS, max(line, line_rows))
+        unit_rows, unit_cells = lines * line_rows, lines * line
+    reduction = primitive.reduction
+    assert reduction
+    name, cell_bytes, hot_bytes = "scatter_sum", 24, 8
+    types: dict[str, DType | str] = {}
+    if reduction.selects or value not in FLOATS:
+        accumulator = reduction.accumulator(value, value)
+        cell = cell_dtype(reduction, accumulator)
+        name, cell_bytes, hot_bytes = "scatter_exact", cell.itemsize, cell.itemsize
+        types = {"REDUCTION": reduction.name.title(), "ACCUMULATOR": accumulator, "CELL": cell}
+    kernel = program.kernel(
+        name,
+        _THREADS,
+        cell_bytes * unit_cells if line else 0,
+        VALUE=value,
+        ID=indices.layout.dtype,
+        IN_BLOCK=bool(line),
+        STRICT=primitive.strict,
+        OFFSET=offset,
+        RANK=len(axes),
+        **types,
+    )
+    columns = math.prod(shape[axis + 1 :])
+    sliced = min(floor_power_of_two(program.device.cache_bytes // (_SLICE_PART * bound * hot_bytes) or 1), _THREADS)
+    if not _LEAST_SLICE_COLUMNS <= sliced < columns or rows // columns * sliced < _LEAST_SLICE_VALUES:
+        columns = sliced = 1
+    blocks = (
+        divide_up(cells, unit_cells) if line else min(divide_up(max(rows, cells), 4 * _THREADS), kernel.resident_blocks)
+    )
+    result = program.results[0].pointer
+    memory = result if line or cell_bytes == value.itemsize else program.scratch(cell_bytes * cells)
+    program.launch(
+        kernel,
+        blocks,
+        *(indices.pointer, values.pointer, x.pointer, result),
+        *((None, None) if line else (memory, program.scratch(4 * blocks))),
+        *(rows, cells, unit_rows, unit_cells, bound, stride, fixed_point_bits(shape[axis])),
+        *(columns, sliced.bit_length() - 1, *_fault(program, indices, bound), *strided.fields(axes, offset)),
+        cooperative=not line,
+    )
+
+
+def lists_suit(primitive: Scatter, x: Layout, indices: Layout, has_rival: bool) -> bool:
+    is_strided = math.prod(x.shape[primitive.axis + 1 :]) > 1
+    most = _MOST_STRIDED_ROWS if is_strided and has_rival else _LISTED_ROWS
+    return indices.shape[primitive.axis] <= most and x.dtype.kind != "c"
+
+
+def by_lists(program: Program, primitive: Scatter, x: Operand, values: Operand | None, indices: Operand) -> None:
+    axis, shape, (_, dtype), result = primitive.axis, indices.layout.shape, x.layout.spec, program.results[0]
+    bound, line_rows, block_lines = x.layout.shape[axis], shape[axis], _LISTED_ROWS // shape[axis]
+    has_lines = x.layout.is_dense and x.layout.shape == (*shape[:axis], bound, *[1] * (len(shape) - axis - 1))
+    if copies := has_lines and bound * dtype.itemsize <= _COPIED_BYTES:
+        block_lines = min(block_lines, _COPIED_BYTES // (bound * dtype.itemsize))
+    else:
+        x = affine.copy(program, x, result)
+    if values and values.layout.dtype != dtype:
+        values = program.dense(values, dtype)
+    x_strides, stride = target_strides(axis, x.layout.shape)
+    axes = strided.axes_of(shape, indices.layout.strides, x_strides, strided.strides_of(values, len(shape)))
+    axes = strided.merge([*axes[:axis], *axes[axis + 1 :], axes[axis]], 3)
+    offset = strided.offset_type(each.layout for each in (x, values, indices) if each)
+    reduction = primitive.reduction or SUM
+    # A write copies bits, so only the size of its type matters.
+    value = dtype if primitive.reduction else np.dtype(f"u{dtype.itemsize}")
+    accumulator = reduction.total(reduction.accumulator(value, value)) if primitive.reduction else INT32
+    kernel = program.kernel(
+        "scatter_lines",
+        _THREADS,
+        ROWS=_LISTED_ROWS,
+        REDUCES=bool(primitive.reduction),
+        REDUCTION="ScaledProd" if reduction is PROD and dtype in FLOATS else reduction.name.title(),
+        FORM="REDUCTION_ALONE",
+        VALUE=value,
+        VALUE_KIND="VARYING" if values else "NUMBER",
+        VECTOR=vector_length(dtype.itemsize, x.layout.misalignment),
+        ACCUMULATOR=accumulator,
+        ID=indices.layout.dtype,
+        STRICT=primitive.strict,
+        OFFSET=offset,
+        RANK=len(axes),
+    )
+    lines = indices.layout.size // line_rows
+    program.launch(
+        kernel,
+        divide_up(lines, block_lines),
+        *(indices.pointer, values.pointer if values else bits_of(np.asarray(primitive.constant))),
+        *(x.pointer, result.pointer, lines, line_rows, bound * copies, block_lines),
+        *(ceil_power_of_two(line_rows).bit_length(), bound, stride),
+        *(*_fault(program, indices, bound), *strided.fields(axes, offset)),
+    )
