@@ -5,11 +5,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) reduce_staged(cons
   const Cover cover(a);
   if (!cover.fits(a)) return refuse(a, cover, a.segments);
   const auto write = [&](Stage&, const Unit& unit, const Tile& tile, const Piece& piece, const State& state) {
-    const i64 segment = unit.batch * a.segments + tile.first.segment + piece.number,
-              column = unit.first_column + piece.column;
+    const i64 column = unit.first_column + piece.column;
+    Result* first = a.result + (unit.batch * a.segments + tile.first.segment) * a.width + column;
     if (piece.member == 0)
-      store_results<State, 1>(a, cover, a.result + segment * a.width + column, {state}, piece.end - piece.begin,
-                              column);
+      store_results<State, 1>(a, cover, first + piece.number * a.width, {state}, piece.end - piece.begin, column);
   };
   repair<1>(a, cover, walk_tiles(a, cover, write, [](Stage&, const Unit&, const Tile&) {}));
 }

@@ -91,7 +91,8 @@ inline u32 walk(const Arguments& a, const Cover& cover, i64 unit, i64 column) {
 #pragma unroll
       for (State& state : states) state = State::identity();
       is_head = false, result += a.width, from = to;
-      begin = end, end = next_end, next_end = tile.end_of(++segment + 1);
+      for (begin = end; end = next_end, next_end = tile.end_of(++segment + 1), end == begin; result += a.width)
+        store_results(a, cover, result, states, 0, column);
     }
     row += count;
     parking.after_batch(states);

@@ -43,6 +43,25 @@ inline void copy_cells(Value* to, const Value* from, i64 first, u32 count) {
   }
 }
 
+// A batch's loads go out together, as each link would otherwise wait for the last.
+inline void link_lines(u16* links, u16* heads, u32 lines, u32 line_rows) {
+  constexpr u32 N = 8;
+  for (u32 line = threadIdx.x; line < lines; line += THREADS) {
+#pragma unroll 1
+    for (u32 row = line * line_rows, end = row + line_rows; row < end; row += N) {
+      u32 slots[N], earlier[N];
+#pragma unroll
+      for (u32 i = 0; i < N; ++i) slots[i] = row + i < end ? links[row + i] : NONE;
+#pragma unroll
+      for (u32 i = 0; i < N; ++i)
+        if (slots[i] != NONE) earlier[i] = heads[slots[i]], heads[slots[i]] = row + i;
+#pragma unroll
+      for (u32 i = 0; i < N; ++i)
+        if (slots[i] != NONE) links[row + i] = earlier[i];
+    }
+  }
+}
+
 template <class S> S state_of(Value value) {
   S own[1];
   find_states(own, [&](auto visit) { visit(0, convert<ACCUMULATOR>(value), 0); });
@@ -81,11 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter_lines(const Argume
   }
   __syncthreads();
 
-  for (u32 line = threadIdx.x; line < lines; line += THREADS) {
-#pragma unroll 4
-    for (u32 row = line * line_rows; row < (line + 1) * line_rows; ++row)
-      if (const u32 slot = links[row]; slot != NONE) links[row] = heads[slot], heads[slot] = row;
-  }
+  link_lines(links, heads, lines, line_rows);
   __syncthreads();
 
 #pragma unroll

@@ -23,7 +23,7 @@ struct Sums : Unit {
   u32 add(int number, Window window) const {
     u32 others = 0;
     Favourite<Sum<i64>> favourite{reinterpret_cast<Sum<i64>*>(high)};
-    for_values(number == SAMPLED_WINDOW, [&](u32 cell, Value given) {
+    for_values(number == SAMPLED_WINDOW, [&](u32 cell, Value given, u32) {
       const f64 value = convert<f64>(given);
       if (value == 0) return;
       const int depth = window.depth(value);

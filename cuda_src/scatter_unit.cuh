@@ -59,7 +59,7 @@ struct Unit {
 
   static void sync() { IN_BLOCK ? __syncthreads() : sync_grid(); }
 
-  // Calls `visit(cell, value)` for this thread's values whose index is in range.
+  // Calls `visit(cell, value, row)` for this thread's values whose index is in range.
   template <class Visit> void for_values(bool reports, Visit visit) const {
     const u32 columns = IN_BLOCK ? 1 : a.columns, bits = IN_BLOCK ? 0 : a.slice_bits;
 #pragma unroll 1
@@ -72,11 +72,12 @@ struct Unit {
 #pragma unroll 1
     for (u32 first = own; first < count && column < columns; first += BATCH * threads) {
       Offset offsets[BATCH][2] = {};
+      u32 places[BATCH];
       ID ids[BATCH];
       Value values[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
-        const u32 row = first_row + (lesser(first + i * threads, count - 1) >> bits) * columns + column;
+        const u32 row = places[i] = first_row + (lesser(first + i * threads, count - 1) >> bits) * columns + column;
         a.axes.add_offsets(row, offsets[i]);
         ids[i] = stream(a.indices + offsets[i][0]), values[i] = stream(a.values + row);
       }
@@ -84,7 +85,7 @@ struct Unit {
       for (int i = 0; i < BATCH; ++i) {
         if (STRICT && reports && !in_range(ids[i], a.bound)) a.bad_index.report(ids[i]);
         if (first + i * threads < count && in_range(ids[i], a.bound))
-          visit(u32(offsets[i][1]) + u32(ids[i]) * u32(a.stride) - first_cell, values[i]);
+          visit(u32(offsets[i][1]) + u32(ids[i]) * u32(a.stride) - first_cell, values[i], places[i]);
       }
     }
   }

@@ -212,6 +212,8 @@ inline void process(const Arguments& a, i64 row_block, int part, OwnRows* of_par
 #pragma unroll 1
     for (Offset chunk = chunks - 1; chunk >= 0; --chunk) {
       const int present = present_in(chunk);
+      // Warps that drift apart would each write a part of the sectors that they share out to memory.
+      if (ACROSS && CHUNKED && TEAM > 32) __syncthreads();
       if (const auto* stash = stash_of(chunk)) {
 #pragma unroll
         for (int p = 0; p < PACKS; ++p) {

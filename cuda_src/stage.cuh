@@ -180,24 +180,26 @@ struct Stage {
   }
 
   // Calls `use(piece, state)` for the short pieces but the first and last, a thread for each column of each.
-  template <class Use> void reduce_short_pieces(u32 pieces, u32 first_position, Use use) {
+  template <class Use> void reduce_short_pieces(u32 pieces, u32 columns, u32 first_position, Use use) {
+    constexpr u32 SWEEP = THREADS / COLUMNS;
+    const u32 column = threadIdx.x % COLUMNS, first = threadIdx.x / COLUMNS;
+    const u32* bounds = &bound(first);
 #pragma unroll 1
-    for (u32 item = threadIdx.x; item < pieces * COLUMNS; item += THREADS) {
-      const u32 number = item / COLUMNS;
-      const ShortPiece piece{{number, bound(number), bound(number + 1), item % COLUMNS, 0, 1}};
-      if (piece.end - piece.begin > RUN || number == 0 || number == pieces - 1) {
-        if (piece.column) continue;
+    for (u32 number = first < SWEEP && column < columns ? first : pieces; number < pieces;
+         number += SWEEP, bounds -= SWEEP) {
+      const ShortPiece piece{{number, bounds[0], bounds[-1], column, 0, 1}};
+      if (piece.end - piece.begin <= RUN && number - 1 < pieces - 2) {
+        State state[1];
+        find_states(state, [&](auto visit) {
+          for_cells(piece, [&](Cell value, Presence presence, u32 row) {
+            visit_cell(visit, 0, value, presence, first_position + row);
+          });
+        });
+        use(piece, *state);
+      } else if (column == 0) {
         left_pieces[atomicAdd(&left_count, 1u)] = number;
         atomicAdd(&left_rows, piece.end - piece.begin);
-        continue;
       }
-      State state[1];
-      find_states(state, [&](auto visit) {
-        for_cells(piece, [&](Cell value, Presence presence, u32 row) {
-          visit_cell(visit, 0, value, presence, first_position + row);
-        });
-      });
-      use(piece, *state);
     }
     __syncthreads();
   }
@@ -222,12 +224,12 @@ struct Stage {
 
   // Calls `use(piece, state)` for each piece, in each of its lanes, or else `use_short`. Teams are sized for the mean
   // length. A piece far longer than that gets a warp, or the whole block.
-  template <class Use, class UseShort> void reduce_pieces(const Tile& tile, Use use, UseShort use_short) {
-    constexpr u32 MEMBER_ROWS = 48, LONG_ROWS = 32, SHORT_MEAN = 4;
+  template <class Use, class UseShort> void reduce_pieces(const Tile& tile, u32 columns, Use use, UseShort use_short) {
+    constexpr u32 MEMBER_ROWS = 48, LONG_ROWS = 32, SHORT_MEAN = 8;
     u32 pieces = tile.last.segment - tile.first.segment + 1, rows = tile.last.row - tile.first.row;
-    const bool are_short = SHORT_SEGMENTS && rows < SHORT_MEAN * pieces;
+    const bool are_short = pieces > 2 && rows < SHORT_MEAN * pieces;
     if (are_short) {
-      reduce_short_pieces(pieces, tile.first.row, use_short);
+      reduce_short_pieces(pieces, columns, tile.first.row, use_short);
       pieces = left_count, rows = left_rows;
     }
     const auto number_of = [&](u32 place) { return are_short ? left_pieces[lesser(place, pieces - 1)] : place; };

@@ -44,8 +44,9 @@ template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cov
     const Tile& tile = tiles[turn];
     stage.fill(a, cover, tile, unit.batch, unit.first_column);
     __syncthreads();
-    const auto use_short = [&](const ShortPiece& piece, const State& state) {
-      if (unit.first_column + piece.column < a.width) whole(stage, unit, tile, piece, state);
+    // Copies, so that what follows from them is worked out once.
+    const auto use_short = [&, unit, tile](const ShortPiece& piece, const State& state) {
+      whole(stage, unit, tile, piece, state);
     };
     const auto use = [&](const Piece& piece, const State& state) {
       const i64 column = unit.first_column + piece.column;
@@ -55,7 +56,7 @@ template <class Whole, class After> u32 walk_tiles(const Arguments& a, const Cov
       State* carries = is_tail ? a.tails + unit.batch * a.nodes * a.width : a.heads + unit.batch * a.tiles * a.width;
       if (piece.member == 0 && a.tiles > 1) carries[unit.tile * a.width + column] = state;
     };
-    stage.reduce_pieces(tile, use, use_short);
+    stage.reduce_pieces(tile, lesser<i64>(a.width - unit.first_column, COLUMNS), use, use_short);
     after(stage, unit, tile);
   }
   return spans;

@@ -65,6 +65,7 @@ CALLS = {
         dtype=FLOAT32,
     ),
     "scatter": lambda array: sa.scatter(array(SEGMENTS, "int8"), ids(array), 1, 0, reduce="max"),
+    "scatter writes": lambda array: sa.scatter(array(ROWS, "float16"), ids(array), array(ROWS, "float16"), 0),
     "scatter max": lambda array: sa.scatter(array(ROWS), ids(array), array(ROWS), 0, reduce="max"),
     "scatter sum": lambda array: sa.scatter(array(SEGMENTS), ids(array), array(ROWS), 0, reduce="sum"),
     "scatter sum in a block": lambda array: sa.scatter(

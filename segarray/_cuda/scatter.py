@@ -7,7 +7,7 @@ import math
 
 from .._primitives import BAD_INDEX, Scatter
 from .._reductions import MAX, Reduction
-from .._types import FLOATS, INT32, SIZE_LIMIT, UINT64, DType, Shape
+from .._types import COMPLEX_PARTS, FLOATS, INT32, SIZE_LIMIT, UINT64, DType, Shape
 from . import affine, lookup, scatter_cells, strided
 from .layout import VECTOR_BYTES, Layout
 from .program import Operand, Pointer, Program, divide_up, repeated_bits
@@ -94,11 +94,11 @@ def plan(program: Program, primitive: Scatter, x: Operand, values: Operand | Non
             f"scatter on a GPU is past the limit of 2^31 - 1 indices or targets, with {rows} and {segments}; "
             "call it on parts of x"
         )
-    if x.layout.size and indices.layout.size:
+    if x.layout.size and indices.layout.size and dtype not in COMPLEX_PARTS:
         # Whole rows are better taken by the segment kernels.
         by_rows = outer * inner > 1
         by_atomics = not by_rows and bool(values) and scatter_cells.atomics_suit(primitive, x.layout, indices.layout)
-        if scatter_cells.lists_suit(primitive, x.layout, indices.layout, by_rows or by_atomics):
+        if scatter_cells.lists_suit(primitive, x.layout, indices.layout, by_rows, by_atomics):
             return scatter_cells.by_lists(program, primitive, x, values, indices)
         if by_atomics and values:
             return scatter_cells.by_atomics(program, primitive, x, values, indices)

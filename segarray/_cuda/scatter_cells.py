@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._primitives import BAD_INDEX, Scatter
-from .._reductions import PROD, SUM
+from .._reductions import MAX, PROD, SUM
 from .._types import FLOATS, INT32, INTEGERS, UINT64, DType, Shape
 from . import affine, strided
 from .atomics import cell_dtype, fixed_point_bits
@@ -17,12 +17,12 @@ _FEW_VALUES = 8
 #: Cells in shared memory, at up to 24 bytes each.
 _BLOCK_CELLS, _MOST_BLOCK_CELLS = 1024, 2560
 #: The cells of a slice of columns take this part of the cache, if it has enough columns and values.
-_SLICE_PART, _LEAST_SLICE_COLUMNS, _LEAST_SLICE_VALUES = 4, 8, 1 << 19
+_SLICE_PART, _LEAST_SLICE_COLUMNS, _LEAST_SLICE_VALUES = 4, 16, 1 << 19
 
 #: The values in a block's lists, and the most bytes of `x` that it copies.
 _LISTED_ROWS, _COPIED_BYTES = 1024, 32 << 10
-#: With longer lines, a block has too few of them to use whole sectors.
-_MOST_STRIDED_ROWS = 128
+#: Lists beat atomics in a block, and the other ways, on lines this short or far shorter than those of `x`.
+_MOST_ROWS_IN_BLOCK, _MOST_RIVALLED_ROWS = 16, 128
 
 
 def target_strides(axis: int, x: Shape) -> tuple[Shape, int]:
@@ -41,6 +41,11 @@ def _line_cells(axis: int, x: Shape, indices: Shape) -> int | None:
     )
 
 
+def _cell_type(primitive: Scatter, dtype: DType) -> DType:
+    """A write copies bits, so only the size of its type matters."""
+    return dtype if primitive.reduction else np.dtype(f"u{dtype.itemsize}")
+
+
 def _fault(program: Program, indices: Operand, bound: int) -> tuple[Argument, int]:
     return program.fault(IndexError, BAD_INDEX, bound, indices.layout.dtype == UINT64)
 
@@ -51,7 +56,7 @@ def atomics_suit(primitive: Scatter, x: Layout, indices: Layout) -> bool:
     reduction, in_lines = primitive.reduction, bool(_line_cells(primitive.axis, x.shape, indices.shape))
     if reduction is SUM and x.dtype in FLOATS and x.dtype.itemsize <= 4:
         return in_lines or indices.size >= x.size
-    is_exact = reduction is not None and (reduction.selects or (reduction is SUM and x.dtype in INTEGERS))
+    is_exact = reduction is None or reduction.selects or (reduction is SUM and x.dtype in INTEGERS)
     return is_exact and (in_lines or indices.size < _FEW_VALUES * x.size)
 
 
@@ -66,15 +71,15 @@ def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand
         line_rows = math.prod(shape[axis:])
         lines = divide_up(_BLOCK_CELLS, max(line, line_rows))
         unit_rows, unit_cells = lines * line_rows, lines * line
-    reduction = primitive.reduction
-    assert reduction
+    reduction, value = primitive.reduction or MAX, _cell_type(primitive, value)
     name, cell_bytes, hot_bytes = "scatter_sum", 24, 8
-    types: dict[str, DType | str] = {}
+    types: dict[str, DType | str | int] = {}
     if reduction.selects or value not in FLOATS:
-        accumulator = reduction.accumulator(value, value)
+        accumulator = reduction.accumulator(value, value) if primitive.reduction else INT32
         cell = cell_dtype(reduction, accumulator)
         name, cell_bytes, hot_bytes = "scatter_exact", cell.itemsize, cell.itemsize
         types = {"REDUCTION": reduction.name.title(), "ACCUMULATOR": accumulator, "CELL": cell}
+        types["WRITES"] = not primitive.reduction
     kernel = program.kernel(
         name,
         _THREADS,
@@ -107,10 +112,13 @@ def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand
     )
 
 
-def lists_suit(primitive: Scatter, x: Layout, indices: Layout, has_rival: bool) -> bool:
-    is_strided = math.prod(x.shape[primitive.axis + 1 :]) > 1
-    most = _MOST_STRIDED_ROWS if is_strided and has_rival else _LISTED_ROWS
-    return indices.shape[primitive.axis] <= most and x.dtype.kind != "c"
+def lists_suit(primitive: Scatter, x: Layout, indices: Layout, by_rows: bool, by_atomics: bool) -> bool:
+    axis, most = primitive.axis, _LISTED_ROWS
+    if by_atomics and _line_cells(axis, x.shape, indices.shape):
+        most = max(_MOST_ROWS_IN_BLOCK, x.shape[axis] // 4)
+    elif by_atomics or by_rows:
+        most = min(max(_MOST_RIVALLED_ROWS, x.shape[axis] // _FEW_VALUES), most)
+    return indices.shape[axis] <= most
 
 
 def by_lists(program: Program, primitive: Scatter, x: Operand, values: Operand | None, indices: Operand) -> None:
@@ -128,8 +136,7 @@ def by_lists(program: Program, primitive: Scatter, x: Operand, values: Operand |
     axes = strided.merge([*axes[:axis], *axes[axis + 1 :], axes[axis]], 3)
     offset = strided.offset_type(each.layout for each in (x, values, indices) if each)
     reduction = primitive.reduction or SUM
-    # A write copies bits, so only the size of its type matters.
-    value = dtype if primitive.reduction else np.dtype(f"u{dtype.itemsize}")
+    value = _cell_type(primitive, dtype)
     accumulator = reduction.total(reduction.accumulator(value, value)) if primitive.reduction else INT32
     kernel = program.kernel(
         "scatter_lines",

@@ -21,10 +21,6 @@ _MOST_STAGED_GATHER_WIDTH = 8
 #: With fewer elements in each of many batches, a warp for each would idle.
 _LEAST_NARROW_ELEMENTS = 128
 
-#: Below these mean lengths, the stage has code for short segments, and takes rows that the wide kernel would load
-#: in so few bytes.
-_SHORT_ROWS, _SHORTEST_ROWS, _SMALL_VECTOR_BYTES = 8, 2, 4
-
 #: Threads in a block, and blocks on a multiprocessor.
 _WIDE_SHAPE = 256, 2
 #: Single elements take fewer registers, and need more threads to keep memory busy.
@@ -73,13 +69,6 @@ def is_narrow(rows: Rows) -> bool:
     return rows.row_bytes < least_wide and rows.width <= _MOST_NARROW_WIDTH and fills_warps
 
 
-def _needs_stage(rows: Rows) -> bool:
-    if rows.form or is_narrow(rows):
-        return bool(rows.form) or not rows.is_plain
-    vector_bytes = rows.vector(VECTOR_BYTES) * rows.dtype.itemsize
-    return rows.rows < _SHORTEST_ROWS * rows.segments and vector_bytes <= _SMALL_VECTOR_BYTES
-
-
 def tile_steps(steps: int, tiles_at_once: float, least: int, most: int) -> int:
     """Tiles that fill the device a whole number of times, so that no last wave runs nearly empty."""
     waves = -(-steps // (most * tiles_at_once))
@@ -124,7 +113,6 @@ def _walk_staged(program: Program, rows: Rows) -> Walk:
     vector, slices = rows.vector(VECTOR_BYTES // rows.accumulator.itemsize), divide_up(rows.width, 32)
     columns = divide_up(rows.width, slices * vector) * vector
     defines: dict[str, DType | str | int] = {"COLUMNS": columns, "VECTOR": vector, "STAGE_BYTES": _STAGE_BYTES}
-    defines["SHORT_SEGMENTS"] = rows.rows < _SHORT_ROWS * rows.segments
     kernel = _kernel(program, rows, "segment_spread" if rows.form else "reduce_staged", _STAGED_SHAPE, **defines)
     most = _STAGE_BYTES // (columns * rows.accumulator.itemsize) - 2
     return Walk(kernel, most // 8, most, 1, divide_up(rows.width, columns))
@@ -156,7 +144,7 @@ def reduce(program: Program, rows: Rows, grouping: Grouping) -> None:
     if rows.is_empty:
         # With no batches, the launch only checks the offsets.
         rows = rows._replace(outer=0, width=1)
-    if _needs_stage(rows):
+    if rows.form or (is_narrow(rows) and not rows.is_plain):
         walk = _walk_staged(program, rows)
     else:
         walk = _walk_narrow(program, rows) if is_narrow(rows) else _walk_wide(program, rows)
