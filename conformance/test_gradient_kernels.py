@@ -193,6 +193,7 @@ def test_segment_reduce(target, reduction, dtype, shape, shuffled):
         ("prod", [0, 3, 5], [15, 0, 0]),
         ("prod", [0, 0, 5], [0, 0, 0]),
         ("prod", [np.inf, -2, 3], [-6, np.inf, -np.inf]),
+        ("prod", [np.nan, -2, 3], [-6, np.nan, np.nan]),
         ("prod", [2.0**-100, 2.0**-100, 4], [2.0**-98, 2.0**-98, 0]),
         ("max", [0, 0, -1], [0.5, 0.5, 0]),
         ("max", [np.nan, 1, np.nan], [0.5, 0, 0.5]),

@@ -49,8 +49,9 @@ def test_affine_with_arrays_for_terms(target, turned):
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("dtype", [None, FLOAT32])
-def test_softmax(target, turned, axis, dtype):
-    check_softmax(target, "log_softmax", turned(-1, 70, dtype=BFLOAT16), axis, dtype=dtype)
+@pytest.mark.parametrize("width", [5, 70])
+def test_softmax(target, turned, axis, dtype, width):
+    check_softmax(target, "log_softmax", turned(-1, width, dtype=BFLOAT16), axis, dtype=dtype)
 
 
 def test_segments(target, turned):

@@ -28,6 +28,7 @@ template <class A> using MinTies = Ties<A, false>;
 template <class A> using MaxTies = Ties<A, true>;
 
 // A product from which any factor can be taken out again: zeros and infinities are counted, and only give their sign.
+// NaN counts as one of each.
 template <class A> struct Factors {
   ScaledProd<A> rest;
   A zeros, infinities;
@@ -35,9 +36,8 @@ template <class A> struct Factors {
   static Factors identity() { return {ScaledProd<A>::identity(), 0, 0}; }
 
   static Factors of(A value) {
-    const bool is_infinite = value == highest<A>() || value == lowest<A>();
-    return {ScaledProd<A>::of(value == 0 || is_infinite ? (value < 0 ? -1 : 1) : value, 0), A(value == 0),
-            A(is_infinite)};
+    const bool is_zero = !(value < 0 || value > 0), is_infinite = !(lowest<A>() < value && value < highest<A>());
+    return {ScaledProd<A>::of(is_zero || is_infinite ? (value < 0 ? -1 : 1) : value, 0), A(is_zero), A(is_infinite)};
   }
 
   template <int N, class Each> static void find(Factors (&all)[N], Each each) {

@@ -15,7 +15,8 @@ struct Arguments {
   // For each cell with PAIRS, and for each row in the gradient of logsumexp.
   const COTANGENT* cotangents;
   Result* result;
-  i64 rows;
+  // With TRANSPOSED, each column of x is a run of its own.
+  i64 rows, column_stride;
 };
 
 constexpr int BLOCK_ROWS = THREADS * ROWS, BLOCK_CELLS = BLOCK_ROWS * WIDTH;
@@ -43,14 +44,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Argum
 
   const i64 first = i64(blockIdx.x) * BLOCK_ROWS;
   const int rows = lesser<i64>(BLOCK_ROWS, a.rows - first);
-  copy_cells(inputs, a.x + first * WIDTH, rows * WIDTH);
+  if (!TRANSPOSED) copy_cells(inputs, a.x + first * WIDTH, rows * WIDTH);
   if (PAIRS) copy_cells(cotangents, a.cotangents + first * WIDTH, rows * WIDTH);
   __syncthreads();
 
-#pragma unroll 2
-  for (int row = threadIdx.x; row < rows; row += THREADS) {
-    Value values[WIDTH];
-    fetch(values, inputs + row * WIDTH);
+  Value held[TRANSPOSED ? ROWS : 1][WIDTH];
+  if (TRANSPOSED) {
+    for_columns<ROWS * WIDTH>([&](int i) {
+      held[i / WIDTH][i % WIDTH] =
+          load(a.x + first + lesser<int>(i / WIDTH * THREADS + threadIdx.x, rows - 1) + i % WIDTH * a.column_stride);
+    });
+  }
+
+#pragma unroll(TRANSPOSED ? ROWS : 2)
+  for (int turn = 0, row = threadIdx.x; turn < ROWS && row < rows; ++turn, row += THREADS) {
+    Value(&values)[WIDTH] = held[TRANSPOSED ? turn : 0];
+    if (!TRANSPOSED) fetch(values, inputs + row * WIDTH);
     Compute logits[WIDTH];
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i) {

@@ -61,6 +61,8 @@ def segment_calls():
 def dense_calls():
     for shape in (301, 10), (41, 128), (3, 4099), (100, 4096), (67, 20_001), (1, 300_001):
         sa.softmax(values(*shape))
+    sa.softmax(values(5, 3001).T)
+    sa.softmax(values(70_001, 5), 0)
     sa.logsumexp(values(2, 100_000, dtype=np.float16))
     sa.log_softmax(values(3000, 64), 0, where=values(3000, 1) > 0, scale=values(64))
     with mock.patch.object(softmax, "has_clusters", return_value=False):

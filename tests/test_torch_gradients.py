@@ -245,6 +245,16 @@ def test_a_plan_made_without_gradients_does_not_hide_them(target):
             assert not sa.segment_sum(x, ids, 2).requires_grad
 
 
+@pytest.mark.parametrize("function", [sa.softmax, lambda x: sa.segment_max(x, torch.arange(7, device=x.device), 7)])
+def test_a_repeated_call_has_its_own_gradient(target, function):
+    # At first one tensor is the cotangent and is saved too, which later calls must not assume.
+    for seed in range(4):
+        x, other = (target.floats(each) for each in np.random.default_rng(seed).standard_normal((2, 7, 2)))
+        y = function(x.requires_grad_())
+        cotangent = [x, y, other, other][seed]
+        assert_close(torch.autograd.grad(y, x, cotangent), torch.func.vjp(function, x)[1](cotangent))
+
+
 def test_what_cannot_carry_a_gradient_is_refused(target):
     x, out = target.floats([1, 2]).requires_grad_(), target.floats([7, 7])
     for call in (

@@ -131,10 +131,18 @@ def plan_gradient(
     _plan(program, job._replace(pairs=True, factor=primitive.factor))
 
 
+def _is_narrow_transposed(job: Job) -> bool:
+    x = job.x.layout
+    is_transposed = len(x.shape) == 2 and job.axes == (1,) and x.strides[0] == 1 < x.shape[1] and x.strides[1] > 1
+    return (
+        is_transposed and job.normalizes and job.is_plain and not job.pairs and _is_narrow(x.shape[1], x.dtype.itemsize)
+    )
+
+
 def _untransposed(program: Program, job: Job) -> Job:
     """Cells are written in the order in which they are read, which for a transposed array would be one by one."""
     x, result = job.x, program.results[0]
-    if job.normalizes and affine.is_transposed(x.layout, affine.MANY_LINES):
+    if job.normalizes and affine.is_transposed(x.layout, affine.MANY_LINES) and not _is_narrow_transposed(job):
         x = affine.copy(program, x, result if result.layout.dtype == x.layout.dtype else None)
     if job.pairs and job.scale and affine.is_transposed(job.scale.layout, affine.MANY_LINES):
         job = job._replace(scale=affine.copy(program, job.scale))
@@ -165,16 +173,24 @@ def _plan(program: Program, job: Job) -> None:
     itemsize = max(x.layout.dtype.itemsize, result.layout.dtype.itemsize * job.normalizes)
     are_dense = all(each.layout.is_dense and not each.layout.misalignment for each in (x, scale) if each)
     are_rows = len(columns) == 1 and (columns[0].strides[0] == 1 or width == 1)
-    if job.is_plain and are_dense and are_rows and _is_narrow(width, itemsize):
+    transposed = _is_narrow_transposed(job)
+    if job.is_plain and (transposed or (are_dense and are_rows)) and _is_narrow(width, itemsize):
         each = divide_up(_NARROW_THREAD_BYTES, width * itemsize)
         kernel = program.kernel(
-            "softmax_narrow", _NARROW_THREADS, 0, WIDTH=width, ROWS=each, SCALED=bool(scale), **types
+            "softmax_narrow",
+            _NARROW_THREADS,
+            0,
+            WIDTH=width,
+            ROWS=each,
+            SCALED=bool(scale),
+            TRANSPOSED=transposed,
+            **types,
         )
         count, number = (
             x.layout.size // width,
             bits_of(np.float64(job.factor)) if job.pairs else scale and scale.pointer,
         )
-        arguments = x.pointer, number, cotangents and cotangents.pointer, result.pointer, count
+        arguments = x.pointer, number, cotangents and cotangents.pointer, result.pointer, count, columns[0].strides[0]
         program.launch(kernel, divide_up(count, _NARROW_THREADS * each), *arguments)
     else:
         _plan_rows(program, job, rows, columns, types)

@@ -51,6 +51,16 @@ class _Ops(transforms.Ops):
         return x.device
 
 
+class _LoggedOps(_Ops):
+    def __init__(self) -> None:
+        self.log: list[tuple[Operation, Options, Sequence[Any], Any]] = []
+
+    def apply(self, operation: Operation, options: Options, arrays: Sequence[Any]) -> Sequence[Any]:
+        results = dispatch.apply(operation, options, arrays)
+        self.log.append((operation, options, arrays, results[0]))
+        return results
+
+
 _OPS = _Ops()
 
 
@@ -73,6 +83,8 @@ class _Use:
         self.run: Runner | None = None
         #: It holds no tensor, which would outlive the backward pass.
         self.call: Call | None = None
+        #: Where the backward pass is one operation: that, its options, and its arrays' places in `_backward`.
+        self.step: tuple[Operation, Options, list[int]] | None = None
 
     def remember(self, context: Any, arrays: Sequence[Any], results: Any) -> None:
         # Which inputs have tangents is not known yet.
@@ -98,6 +110,15 @@ class _Use:
         if has_tangents:
             context.save_for_forward(*saved)
 
+    def pull_back(self, call: Call, given: Sequence[Any]) -> dict[str, Any]:
+        ops = _LoggedOps()
+        found = transforms.pull_back(ops, call, given[-2], self.wanted)
+        if len(ops.log) == len(found) == len(self.wanted) == 1 and not self.numbers:
+            (operation, options, arrays, result), places = ops.log[0], {id(x): at for at, x in enumerate(given)}
+            if result is found[self.wanted[0]] and len(places) == len(given) and all(id(x) in places for x in arrays):
+                self.step = operation, options, [places[id(x)] for x in arrays]
+        return found
+
 
 def _recall(context: Any, saved: Sequence[Any]) -> Call:
     use = context.use
@@ -114,9 +135,15 @@ def _backward(context: Any, cotangent: Any, *others: Any) -> tuple[Any, ...]:
     if torch.compiler.is_dynamo_compiling():
         again: tuple[Any, ...] = torch.compiler.disable(_backward)(context, cotangent)
         return again
-    call = _recall(context, context.saved_tensors)
-    found = {} if _is_zero(cotangent) else transforms.pull_back(_OPS, call, cotangent, context.use.wanted)
-    return None, *map(found.get, parameters(call.operation).arrays)
+    use, given = context.use, (*context.saved_tensors, cotangent, None)
+    if _is_zero(cotangent):
+        found = {}
+    elif use.step:
+        operation, options, places = use.step
+        found = {use.wanted[0]: dispatch.apply(operation, options, [given[at] for at in places])[0]}
+    else:
+        found = use.pull_back(_recall(context, given[:-2]), given)
+    return None, *map(found.get, parameters(use.operation).arrays)
 
 
 def _jvp(context: Any, _: None, *tangents: Any) -> Any:
@@ -185,10 +212,11 @@ class _Functional(torch.autograd.Function):  # type: ignore[misc]
 
 def recorder(operation: Operation, options: Options) -> Runner:
     """For plain tensors, some of which need gradients."""
-    use = _Use(operation, options)
+    # Plain tensors need none of the checks that `Function.apply` adds.
+    use, apply = _Use(operation, options), super(torch.autograd.Function, _Recorded).apply
 
     def record(arrays: Sequence[Any], out: None) -> Sequence[Any]:
-        results: Sequence[Any] = _Recorded.apply(use, *arrays)
+        results: Sequence[Any] = apply(use, *arrays)
         if use.run is None:
             with torch.no_grad():
                 use.run = dispatch.shortcut(operation, options, arrays)
