@@ -207,7 +207,7 @@ def test_special_values(target, reduction, x, expected):
     data = np.repeat(np.float32(x)[None, :, None], width, 2).astype(F64 if reduction == "std" else F32)
     named = {"data": data, "ids": np.zeros(len(x), np.int32), "function": f"segment_{reduction}"}
     result = run(target, operations.segment_reduce_gradient, **named, **GROUPING)
-    assert result[0, :, 0].tolist() == expected
+    np.testing.assert_array_equal(result[0, :, 0], expected)
 
 
 @pytest.mark.parametrize(

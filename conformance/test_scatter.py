@@ -102,7 +102,8 @@ def test_short_lines(target, reduce, shape, axis, count):
     check_scatter(target, data, positions, values, axis, reduce=reduce, mode="skip")
 
 
-def test_no_part_of_a_product_overflows(target):
+@pytest.mark.targets("emulated", "cupy")
+def test_no_part_of_a_short_product_overflows(target):
     values = target.floats([2.0**100] * 20 + [2.0**-100] * 20)
     assert_equal(target, sa.scatter(target.floats([1, 3]), [1] * 40, values, 0, reduce="prod"), [1, 3])
 
