@@ -44,6 +44,7 @@ def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) 
         wraps=rows.wraps,
         follows=suits_atomics,
     )
+    rows = rows._replace(shuffled=not repeatable)
     tiles.reduce(program, rows, tiles.Grouping(offsets, order, order if moves else None, True))
 
 

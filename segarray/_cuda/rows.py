@@ -105,6 +105,8 @@ class Rows(NamedTuple):
     wraps: bool = False
     #: An id out of range is an error.
     strict: bool = False
+    #: The caller expects the ids to be in no order.
+    shuffled: bool = False
 
     @property
     def is_empty(self) -> bool:

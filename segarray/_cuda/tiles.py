@@ -13,7 +13,7 @@ from .program import Argument, Pointer, Program, bits_of, divide_up, floor_power
 from .rows import Modifier, Rows, dtype_of, kind_of
 
 #: Shorter rows go through shared memory, as the wide kernel's loads would be too scattered. The second limit is
-#: for rows that it could not load in whole vectors.
+#: for rows in order that it could not load in whole vectors.
 _LEAST_WIDE_BYTES = 64, 128
 _MOST_NARROW_WIDTH = 32
 #: A stage holds a fixed number of cells, so its heads and tails would grow with the square of the width.
@@ -65,7 +65,7 @@ def is_narrow(rows: Rows) -> bool:
     if rows.gathering and rows.width > _MOST_STAGED_GATHER_WIDTH:
         return False
     fills_warps = rows.outer == 1 or rows.rows * rows.width >= _LEAST_NARROW_ELEMENTS
-    least_wide = _LEAST_WIDE_BYTES[rows.vector(VECTOR_BYTES) * rows.dtype.itemsize < VECTOR_BYTES]
+    least_wide = _LEAST_WIDE_BYTES[rows.vector(VECTOR_BYTES) * rows.dtype.itemsize < VECTOR_BYTES and not rows.shuffled]
     return rows.row_bytes < least_wide and rows.width <= _MOST_NARROW_WIDTH and fills_warps
 
 
