@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import segarray as sa
+from segarray._cpu.copies import dense
 
 
 def sums(data, ids, segments):
@@ -41,6 +42,59 @@ def test_narrow_rows_are_gathered_in_any_order_and_only_kept_indices_are_checked
     np.testing.assert_array_equal(sa.gather_reduce(table, indices, ids, 99, weights=weights, mode="skip"), expected)
     with pytest.raises(IndexError, match="index -7"):
         sa.gather_reduce(table, indices, ids, 99, weights=weights)
+
+
+@pytest.mark.parametrize("planes", [3, 19])
+def test_planes_share_a_table_and_runs_of_ids_are_taken_in_turns(planes):
+    rng = np.random.default_rng(0)
+    ids, data = np.arange(70_001) // 700, rng.integers(-9, 9, (planes, 70_001, 1)).astype(np.float32)
+    ids[100::100] = rng.integers(-2, 103, 700)
+    np.testing.assert_array_equal(sa.segment_sum(data, ids, 101, axis=1), sums(data, ids, 101))
+
+
+def test_shuffled_planes_are_normalised_as_columns():
+    rng = np.random.default_rng(0)
+    data, ids = rng.standard_normal((3, 20_001), np.float32), rng.integers(-1, 50, 20_001)
+    powers = np.exp(data.astype(float))
+    expected = powers / sums(powers[..., None], ids, 50)[:, ids, 0] * (ids >= 0)
+    np.testing.assert_allclose(sa.segment_softmax(data, ids, 50, axis=1), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(
+    "shape", [(9, 4001), (4001, 9), (3, 20_001), (20_001, 3), (515, 2053), (3, 1371, 11), (200, 2, 99)]
+)
+def test_dense_copies(shape, dtype):
+    x = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    for view in (
+        x.T,
+        x.T[::-1],
+        x.T[..., ::-1],
+        x[..., 1:],
+        np.moveaxis(x, -1, 0),
+        np.broadcast_to(x[:1].T, x.T.shape),
+    ):
+        np.testing.assert_array_equal(dense(view), view)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3001, 3), 1), ((40, 1500), 1), ((70, 1500), 0), ((5, 700, 3), 1)])
+def test_cells_are_gathered_in_blocks_around_bad_indices(shape, axis):
+    rng = np.random.default_rng(0)
+    x, indices = rng.random(shape, np.float32), rng.integers(0, shape[axis], shape)
+    expected, bad = np.take_along_axis(x, indices, axis), rng.random(shape) < 0.02
+    result = sa.gather(x, np.where(bad, -1, indices), axis, mode="skip", fill_value=7)
+    np.testing.assert_array_equal(result, np.where(bad, 7, expected))
+    np.testing.assert_array_equal(sa.take_along_axis(x, indices - bad * shape[axis], axis=axis), expected)
+
+
+@pytest.mark.parametrize("shape", [(9001, 2, 1), (901, 17, 1), (301, 3, 2), (77, 5, 9)])
+def test_small_planes_share_a_tile_of_a_scatter(shape):
+    rng = np.random.default_rng(0)
+    x, values = rng.integers(-9, 9, (2, *shape)).astype(np.float32)
+    indices, expected = rng.integers(0, shape[1], shape), x.copy()
+    planes, _, columns = np.indices(shape)
+    np.add.at(expected, (planes, indices, columns), values)
+    np.testing.assert_array_equal(sa.scatter(x, indices, values, 1, reduce="sum"), expected)
 
 
 def test_large_data_with_its_axes_reversed():

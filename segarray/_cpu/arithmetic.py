@@ -19,8 +19,11 @@ from .vectors import (
     add,
     convert,
     divide,
+    has_nan,
+    if_equal,
     if_greater,
     if_same,
+    is_moderate,
     maximum,
     minimum,
     multiply,
@@ -79,10 +82,21 @@ def _plain(reduction: Reduction, reader: Reader) -> Arithmetic:
     )
 
 
+def multiply_in_range(left: Any, right: Any) -> Any:
+    """NaN where the float64 product has come too near to an overflow or an underflow."""
+    product, zero = multiply(left, right), splat(left, 0)
+    if is_moderate(product):
+        return product
+    square = multiply(product, product)
+    vanished = if_equal(left, zero, product, if_equal(right, zero, product, splat(left, math.nan)))
+    return if_equal(square, zero, vanished, add(product, subtract(square, square)))
+
+
 def product(reader: Reader, split: Function | None = None) -> Arithmetic:
     """For floats the state is a mantissa and an exponent, so that no part overflows before the rest is in."""
     if reader.accumulator not in FLOATS:
         return _plain(PROD, reader)
+    tries_plainly, multiply_plainly = split is None, reader.sweep(multiply_in_range, np.float64(1))
     split, split_normal = split or exponent_splitter(reader.data == FLOAT64), exponent_splitter(False)
     multiply_mantissas = reader.sweep(multiply, np.float64(1), lambda value, _, __: split(value)[0])
     add_exponents = reader.sweep(add, np.float64(0), lambda value, _, __: split(value)[1], False)
@@ -91,9 +105,16 @@ def product(reader: Reader, split: Function | None = None) -> Arithmetic:
         parts = split_normal(mantissa)
         return parts[0], add(exponent, parts[1])
 
+    def measure(run: Run) -> Any:
+        if tries_plainly:
+            plain = multiply_plainly(run, 0)
+            if not has_nan(plain):
+                return split_normal(plain)
+        return scaled(multiply_mantissas(run, 0), add_exponents(run, 0))
+
     return Arithmetic(
         (FLOAT64, FLOAT64),
-        lambda run: scaled(multiply_mantissas(run, 0), add_exponents(run, 0)),
+        measure,
         lambda left, _, right, __: scaled(multiply(left[0], right[0]), add(left[1], right[1])),
         lambda state, _, __: join_exponent(state[0], state[1]),
     )

@@ -10,8 +10,8 @@ from .._primitives import EdgeDot
 from .._types import FLOAT64, DType, at_least_float32
 from . import pool, strided
 from .compiler import Address, compile_kernel
-from .group import dense_ids, id_dtype
-from .lookup import dense
+from .copies import dense
+from .ids import dense_ids, id_dtype
 from .memory import Array
 from .runs import matcher, span_of
 from .vectors import Vector, add, convert, first_lanes, fold_sum, multiply, prefetch, splat, store

@@ -7,6 +7,8 @@ from typing import Any
 
 from .._primitives import BAD_ID, INVALID, Grouped, GroupIds, GroupRuns, Lookup, Primitive, Scatter, SegmentIds
 from .._types import COMPLEX_PARTS, FLOATS, Spec
+from .ids import check_indices
+from .memory import ask_for_huge_pages
 
 
 def spoiling(error: Exception, rows: Any = ...) -> Exception:
@@ -17,9 +19,7 @@ def spoiling(error: Exception, rows: Any = ...) -> Exception:
 
 def checking_ids(run: Callable[..., None], primitive: Grouped) -> Callable[..., None]:
     def checked(data: Any, ids: Any, *others: Any) -> None:
-        for value in (ids.min(), ids.max()) if ids.size else ():
-            if not 0 <= value < primitive.num_segments:
-                raise IndexError(BAD_ID.format(function=primitive.function, value=value, bound=primitive.num_segments))
+        check_indices(primitive.function, ids, 0, primitive.num_segments, BAD_ID)
         run(data, ids, *others)
 
     return checked
@@ -37,6 +37,7 @@ def plan_quietly(
     run = planner(primitive, *specs)
 
     def quietly(*arrays: Any) -> None:
+        ask_for_huge_pages(arrays[-1])
         try:
             run(*arrays)
         except (IndexError, ValueError) as error:

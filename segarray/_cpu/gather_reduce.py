@@ -9,9 +9,10 @@ from .._primitives import BAD_INDEX, IN_PLACE, EdgeSum, GatherReduce
 from .._types import INT32, Spec
 from . import reduce_tables, reduce_tiles
 from .arithmetic import NARROW
+from .copies import dense
 from .faults import spoiling
-from .group import all_within, dense_ids, grouping_of, id_dtype, keep_rows
-from .lookup import dense
+from .group import grouping_of, keep_rows
+from .ids import all_within, dense_ids, id_dtype
 from .memory import Array
 from .reduce import describe, readable
 from .runs import Matching, Reader

@@ -5,20 +5,23 @@ neighbours in `x` too, they make one larger cell.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from numba.core import types
 
-from .._primitives import BAD_INDEX, Lookup, SegmentBroadcast, SegmentIds, Take
+from .._primitives import Lookup, SegmentBroadcast, SegmentIds, Take
 from .._types import INT32, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
-from .compiler import Address, compile_kernel
-from .group import all_within, plan_row_ids
+from .compiler import Address, Pointer, compile_kernel
+from .copies import dense
+from .group import plan_row_ids
+from .ids import check_indices, id_dtype
 from .memory import Array
-from .strided import locate, moved, native, shifted, strides_of, tiles_of
-from .vectors import CACHE_LINE, Vector, load, prefetch, store
+from .strided import UNIT_AXIS, locate, moved, native, shifted, strides_of, tiles_of
+from .vectors import CACHE_LINE, Vector, below, emit_prefetch, load, operation, prefetch, splat, store, vector_address
 
 _X, _INDICES, _RESULT = range(3)
 #: A cell is copied in pieces of a power of two bytes. The last overlaps the one before.
@@ -31,15 +34,49 @@ _DISTANT_BYTES = 1 << 19
 _DISTANT_PIECE_BYTES = 1 << 22
 #: The part of `x` that a line picks from is fetched at least this far ahead.
 _FETCHED_BYTES = 2048
-#: A copy of fewer cells is left to NumPy.
-_FEW_CELLS = 1 << 18
+#: Indices are checked this many at a time.
+_BLOCK = 8
+#: Shorter lines are walked as one, up to this many cells.
+_FUSED_CELLS = 1024
+
+
+def _block_cells(builder: Any, *arguments: Any) -> Iterator[Any]:
+    x, starts, indices, stride = arguments
+    for each in map(stride.type, range(_BLOCK)):
+        index = builder.zext(builder.load(builder.gep(indices, [each]), align=1), stride.type)
+        yield builder.gep(x, [builder.add(builder.load(builder.gep(starts, [each])), builder.mul(index, stride))])
+
+
+@operation
+def _fetch_block(x: Pointer, starts: Pointer, indices: Pointer, stride: Any) -> Any:
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        for cell in _block_cells(builder, *values):
+            emit_prefetch(builder, cell, 1)
+
+    return types.none, emit
+
+
+def _block_copier(piece: int, pieces: int) -> Callable[..., Any]:
+    def copy_block(x: Pointer, starts: Pointer, indices: Pointer, stride: Any, result: Pointer, cell: Any) -> Any:
+        def emit(context: Any, builder: Any, *values: Any) -> None:
+            *reading, target, size = values
+            for source in _block_cells(builder, *reading):
+                for at in (size.type(0), builder.sub(size, size.type(piece)))[:pieces]:
+                    value = builder.load(vector_address(builder, source, at, piece), align=1)
+                    builder.store(value, vector_address(builder, target, at, piece), align=1)
+                target = builder.gep(target, [size])
+
+        return types.none, emit
+
+    return operation(copy_block)
 
 
 @cache
 def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, dense: bool) -> Address:
     """Three `pieces` stand for any number more. Along a `dense` line, indices and cells are neighbours."""
-    index_size = index_dtype.itemsize
-    kind = Vector(UINT8, piece)
+    index_size, kind, copy_block = index_dtype.itemsize, Vector(UINT8, piece), _block_copier(piece, pieces)
+    block = Vector(id_dtype(index_size), _BLOCK)
+    most = int(np.iinfo(block.element).max)
 
     def lookup(
         tasks: Any,
@@ -56,52 +93,82 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
         axis_stride: int,
         ahead: int,
         lead: int,
+        fused: int,
+        starts: Any,
+        starts_step: int,
     ) -> None:
         """A `distant` kernel fetches `ahead` cells early. With each cell, a `dense` one fetches so many bytes more
-        of the line that starts `lead` bytes on. A bad index sets `found`.
+        of the line that starts `lead` bytes on. It walks `fused` lines as one, and `starts` holds where in `x` the
+        index of each of their cells counts from. A bad index sets `found`.
         """
-        line_strides, strides = strides_of(walk)
-        if dense:
-            strides = 0, index_size, piece if pieces == 1 else cell, 0, 0
-        last = 0 if pieces == 1 else cell - piece
+        line_strides, column_strides = strides_of(walk)
+        strides = (0, index_size, piece if pieces == 1 else cell, 0, 0) if dense else column_strides
+        last, is_bad = 0 if pieces == 1 else cell - piece, False
         for task in tasks:
             for tile in tiles_of(walk, task):
                 plane, first_line, end_line, first, end = locate(walk, tile)
-                for line in range(first_line, end_line):
-                    origin = moved(plane, line_strides, line)
-                    for column in range(first, end):
-                        at = moved(origin, strides, column)
-                        index = np.int64(shifted(indices, at[_INDICES])[0])
-                        later = 0
-                        if distant:
-                            soon = moved(origin, strides, min(column + ahead, end - 1))
-                            later = soon[_X] + np.int64(shifted(indices, soon[_INDICES])[0]) * axis_stride
-                            prefetch(kind, x, later + last + piece - 1)
-                        elif dense:
-                            prefetch(kind, x, origin[_X] + lead + column * ahead)
-                        if np.uint64(index) >= np.uint64(bound):
-                            index += wrap
-                            if np.uint64(index) >= np.uint64(bound):
-                                found[0] = 1
-                                for done in range(0, last + piece if fills else 0, piece):
-                                    store(result, at[_RESULT] + min(done, last), load(kind, fill, 0))
-                                continue
-                        source, done = at[_X] + index * axis_stride, 0
-                        while done < (last if pieces == 3 else pieces - 1):
+                for line in range(first_line, end_line, fused):
+                    origin = moved(moved(plane, line_strides, line), column_strides, first)
+                    column, count = 0, (end - first) * min(fused, end_line - line)
+                    while column < count:
+                        while dense and column + _BLOCK <= count:
+                            at = moved(origin, strides, column)
+                            own = shifted(indices, at[_INDICES])
+                            if below(load(block, own, 0), splat(block, min(bound, most))) != (1 << _BLOCK) - 1:
+                                break
+                            source, first_start = shifted(x, at[_X]), shifted(starts, 8 * column * starts_step)
                             if distant:
-                                prefetch(kind, x, later + done)
-                            store(result, at[_RESULT] + done, load(kind, x, source + done))
-                            done += piece
-                        store(result, at[_RESULT] + last, load(kind, x, source + last))
+                                soon = min(ahead, count - column - _BLOCK)
+                                later_starts = shifted(first_start, 8 * soon * starts_step)
+                                _fetch_block(
+                                    shifted(source, cell - 1),
+                                    later_starts,
+                                    shifted(own, soon * index_size),
+                                    axis_stride,
+                                )
+                            else:
+                                for_later = origin[_X] + lead + (first + column) * ahead
+                                prefetch(kind, x, for_later)
+                                for done in range(CACHE_LINE, _BLOCK * min(ahead, CACHE_LINE), CACHE_LINE):
+                                    prefetch(kind, x, for_later + done)
+                            copy_block(
+                                source, first_start, own, axis_stride, shifted(result, at[_RESULT]), strides[_RESULT]
+                            )
+                            column += _BLOCK
+                        stop = min(column + _BLOCK, count) if dense else count
+                        for each in range(column, stop):
+                            at = moved(origin, strides, each)
+                            index, later = np.int64(shifted(indices, at[_INDICES])[0]), 0
+                            if distant and not dense:
+                                there = moved(origin, strides, min(each + ahead, count - 1))
+                                later = there[_X] + np.int64(shifted(indices, there[_INDICES])[0]) * axis_stride
+                                prefetch(kind, x, later + last + piece - 1)
+                            if np.uint64(index) >= np.uint64(bound):
+                                index += wrap
+                                if np.uint64(index) >= np.uint64(bound):
+                                    is_bad, done = True, 0
+                                    while fills and done < last + piece:
+                                        store(result, at[_RESULT] + min(done, last), load(kind, fill, 0))
+                                        done += piece
+                                    continue
+                            source, done = (
+                                at[_X] + index * axis_stride + (starts[each * starts_step] if dense else 0),
+                                0,
+                            )
+                            while done < (last if pieces == 3 else pieces - 1):
+                                if distant and not dense:
+                                    prefetch(kind, x, later + done)
+                                store(result, at[_RESULT] + done, load(kind, x, source + done))
+                                done += piece
+                            store(result, at[_RESULT] + last, load(kind, x, source + last))
+                        column = stop
+        if is_bad:
+            found[0] = 1
 
     bytes_arrays = dict.fromkeys(("x", "result", "found", "fill"), UINT8)
-    return compile_kernel(lookup, (piece, pieces, distant, dense), **bytes_arrays, indices=index_dtype, walk=INT64)
-
-
-def check_indices(function: str, indices: Array, least: int, bound: int) -> None:
-    if not all_within(indices, least, bound):
-        value = indices.flat[np.argmax((indices < least) | (indices >= bound))]
-        raise IndexError(BAD_INDEX.format(function=function, value=value, bound=bound))
+    return compile_kernel(
+        lookup, (piece, pieces, distant, dense), **bytes_arrays, indices=index_dtype, walk=INT64, starts=INT64
+    )
 
 
 def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Callable[..., None]:
@@ -139,22 +206,33 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
         distant = bound * abs(across[axis]) > (
             _DISTANT_PIECE_BYTES if cell <= 2 * piece < CACHE_LINE else _DISTANT_BYTES
         )
-        walk, tasks, columns = strided.tiled_cells(axes, cell, 4)
-        is_dense = columns.strides[: _RESULT + 1] == (0, indices.dtype.itemsize, cell)
-        kernel = _lookup_kernel(indices.dtype, piece, min(-(-cell // piece), 3), distant, is_dense)
-        work = math.prod(axis.size for axis in axes) * (2 * cell + 16)
-        if distant:
-            ahead = min(max(4096 // cell, 1), 32)
-        else:
-            ahead = -(-bound * across[axis] // columns.size) if len(axes) > 1 else 0
-        line = axes[-2].strides[_X] if len(axes) > 1 else 0
-        lead = line and line * -(-_FETCHED_BYTES // abs(line))
-        return (
-            kernel,
-            tasks,
-            work,
-            (walk, fill, fill is not None, cell, bound, bound * wraps, across[axis], ahead, lead),
+        *planes, lines, columns = axes if len(axes) > 1 else (UNIT_AXIS, *axes)
+        cells, line = math.prod(axis.size for axis in axes), lines.strides[_X]
+        steps, fused, starts = (indices.dtype.itemsize, cell), 1, np.zeros(_BLOCK, INT64)
+        if columns.size < _FUSED_CELLS and lines.strides[_INDICES : _RESULT + 1] == tuple(
+            columns.size * by for by in steps
+        ):
+            fused = min(_FUSED_CELLS // columns.size, lines.size)
+        is_dense = columns.strides[_INDICES : _RESULT + 1] == steps and (
+            fused > 1 or columns.size >= min(lines.size, 4)
         )
+        if is_dense := is_dense and cell <= 2 * piece:
+            width = per_task = strided.task_cells(cells, cell)
+            if has_starts := fused > 1 or columns.strides[_X] != 0:
+                width = min(columns.size, _FUSED_CELLS)
+                starts = np.add.outer(np.arange(fused) * line, np.arange(width) * columns.strides[_X])
+            elif lines.strides[_INDICES] == 0 and abs(line) * lines.size <= _DISTANT_BYTES:
+                width = min(width, max(_DISTANT_BYTES // 32, 1))  # The lines share the reading of indices.
+            walk, tasks = strided.tiled(
+                planes, lines, columns, max(per_task // min(width, columns.size), 1), width, per_task
+            )
+        else:
+            (walk, tasks, columns), fused, has_starts = strided.tiled_cells(axes, cell, 4), 1, False
+        kernel = _lookup_kernel(indices.dtype, piece, min(-(-cell // piece), 3), distant, is_dense)
+        ahead = min(max(4096 // cell, 1), 32) if distant else line and -(-bound * across[axis] // columns.size)
+        lead = line and line * -(-_FETCHED_BYTES // abs(line))
+        sizes = cell, bound, bound * wraps, across[axis], ahead, lead, fused, starts, has_starts
+        return kernel, tasks, cells * (2 * cell + 8), (walk, fill, fill is not None, *sizes)
 
     def lookup(x: Array, indices: Array, result: Array) -> None:
         x, indices = dense(x) if rereads_rows and abs(x.strides[-1]) > x.itemsize else native(x), native(indices)
@@ -166,28 +244,6 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
             check(indices)
 
     return lookup
-
-
-@lru_cache(maxsize=64)
-def _plan_copy(shape: Shape, dtype: DType) -> Callable[..., None]:
-    take = Take("copy", (Spec(shape, dtype),), 0, False, False, None)
-    return plan(take, Spec((1, *shape), dtype), Spec((), INT64))
-
-
-def copy(source: Array, target: Array) -> Array:
-    """Fill a C-contiguous array of the same shape. NumPy uses one thread, and transposes without tiles."""
-    if source.size < _FEW_CELLS or source.dtype != target.dtype:
-        target[...] = source
-    else:
-        _plan_copy(target.shape, target.dtype)(source[None], np.zeros((), INT64), target)
-    return target
-
-
-def dense(array: Any) -> Any:
-    """C-contiguous and in the machine's byte order, unless it is None."""
-    if array is None or (array.flags.c_contiguous and array.dtype.isnative):
-        return array
-    return copy(array, np.empty(array.shape, array.dtype.newbyteorder("=")))
 
 
 def plan_broadcast(

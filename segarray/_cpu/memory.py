@@ -17,7 +17,7 @@ from .vectors import CACHE_LINE
 
 Array = NDArray[Any]
 
-_LEAST_ALIGNED_BYTES = 1 << 16
+_LEAST_ALIGNED_BYTES = 1 << 12
 _HUGE_PAGE = 1 << 21
 #: From this size on, glibc maps fresh pages for every allocation.
 _LEAST_MAPPED_BYTES = 1 << 25 if sys.platform == "linux" else math.inf
@@ -70,3 +70,6 @@ def ask_for_huge_pages(array: Array) -> None:
 
 
 _madvise: Any = sys.platform == "linux" and ctypes.CDLL(None).madvise
+
+# glibc gives freed memory back to the system unless it has seen larger blocks freed, up to about this size.
+np.empty(31 << 20, UINT8)

@@ -8,8 +8,9 @@ from itertools import count
 from types import FunctionType
 from typing import Any
 
+import llvmlite.binding as llvm
 from numba.core import analysis, bytecode, ir, ir_utils, ssa, typed_passes, types, untyped_passes
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler import CompilerBase
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 from numba.core.interpreter import Interpreter
@@ -98,6 +99,13 @@ class _Typing:
         return self._resolve(function, tuple(arguments))
 
 
+@cache
+class _Codegen(JITCPUCodegen):  # type: ignore[misc]
+    def _customize_tm_features(self) -> str:
+        """AMD's `insertq` has no AVX form, and takes a hundred times as long between instructions that have."""
+        return str(super()._customize_tm_features()).replace("+sse4a", "-sse4a")
+
+
 class _Library(JITCodeLibrary):  # type: ignore[misc]
     """LLVM optimises once, where Numba would have it go three times."""
 
@@ -105,7 +113,10 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        builder = self._codegen._pass_builder()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        # Unrolled loops take long to compile, and their many addresses do not fit the registers.
+        options.loop_unrolling = False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
         builder.getModulePassManager().run(self._final_module, builder)
 
 
@@ -113,7 +124,7 @@ class Pipeline(CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
         state, passes = self.state, PassManager("segarray")
         state.typingctx = _Typing(state.typingctx)
-        state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library = _Library(_Codegen("segarray"), state.func_id.func_qualname)
         state.library.enable_object_caching()
         for each in (
             _Flatten,

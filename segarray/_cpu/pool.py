@@ -6,12 +6,14 @@ watch a board for a while after each job, since the next often follows at once, 
 """
 
 import ctypes
+import math
 import os
 import threading
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,9 @@ BYTES_PER_THREAD = 1 << 17
 _LOOKS = 1000
 #: Linux's flag for a process that was forked and has started no other program since.
 _FORKED = 0x40
+#: A team waits for every member, so on busy cores each call loses time slices. It is then shunned for a while.
+_STALL_S, _SHUNNED_S = 0.003, 0.2
+_stalled_at = -math.inf
 _shares_team = ContextVar("shares_team", default=False)
 
 #: A job is these words, and then the kernel's other arguments.
@@ -195,10 +200,17 @@ def threads_for(work: int) -> int:
 
 def run(kernel: Address, tasks: range, work: int, *arguments: Any) -> None:
     """Run some tasks of a kernel that moves about `work` bytes, and wait for them."""
+    global _stalled_at
     helpers = min(work // BYTES_PER_THREAD, len(tasks), size()) - 1
-    team = helpers > 0 and _shares_team.get() and _openmp_team()
-    board = _staffed_board() if helpers > 0 and not team else _NO_BOARD
-    _launcher()((board, team, kernel, helpers, tasks.start, tasks.stop, *arguments))
+    job = kernel, helpers, tasks.start, tasks.stop, *arguments
+    if helpers <= 0:
+        _launcher()((_NO_BOARD, 0, *job))
+    elif _shares_team.get() and (team := _openmp_team()) and (start := perf_counter()) > _stalled_at + _SHUNNED_S:
+        _launcher()((_NO_BOARD, team, *job))
+        if (end := perf_counter()) - start > _STALL_S + work * 1e-9:
+            _stalled_at = end
+    else:
+        _launcher()((_staffed_board(), 0, *job))
 
 
 def among_tensors(call: Kernel, *arguments: Any) -> None:

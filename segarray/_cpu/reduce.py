@@ -10,11 +10,12 @@ import numpy as np
 
 from .._primitives import Grouped, SegmentCount, SegmentReduce
 from .._reductions import SUM
-from .._types import BOOL, COMPLEX_PARTS, INT32, DType, Spec
-from . import reduce_tables, reduce_tiles
+from .._types import COMPLEX_PARTS, INT32, DType, Spec
+from . import memory, reduce_tables, reduce_tiles
 from .arithmetic import PLAIN, Variant
-from .group import checked, dense_ids, grouping_of, is_permuted, keep_rows, wrapped_ids
-from .lookup import copy, dense
+from .copies import copy, dense
+from .group import checked, grouping_of, is_permuted, keep_rows
+from .ids import dense_ids, wrapped_ids
 from .memory import Array
 
 #: No kernel writes more columns at once.
@@ -122,21 +123,22 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
         sizes = (outer, rows, inner * parts), segments
         by_tables = reduce_tables.plan(variant, *sizes, fill, max(ids.dtype.itemsize, 4), primitive.repeatable)
 
+    # Column-major data is dense with its outer and inner axes swapped, and its result may be smaller to transpose.
+    may_turn = inner > 1 and rows * operand.itemsize > 8 * segments
+
     @cache
     def transposed() -> Callable[..., None]:
-        return plan(replace(primitive, outer=inner, inner=1), data, ids)
+        return plan(replace(primitive, outer=inner, inner=outer), data, ids)
 
     def reduce(
         data: Array, ids: Array | None, offsets: Any, order: Array | None, where: Array | None, result: Array
     ) -> None:
-        if not data.flags.c_contiguous and outer == 1 < inner:
-            view = _as_planes(data, shape)
-            if view is not None and view.strides[2] != data.itemsize and view.strides[1] in (0, data.itemsize):
-                # Column-major data is a stack of columns, and its result is smaller to transpose.
-                columns = np.empty((inner, segments), result_dtype)
-                transposed()(view[0].T, ids, offsets, order, where, columns)
-                copy(columns.T, result.reshape(segments, inner))
-                return
+        view = _as_planes(data, shape) if may_turn and not data.flags.c_contiguous else None
+        if view is not None and view.strides[2] != data.itemsize and view.strides[int(outer == 1)] == data.itemsize:
+            turned = memory.empty((inner, segments, outer), result_dtype)
+            transposed()(view.T, ids, offsets, order, where, turned)
+            copy(turned.T, result.reshape(outer, segments, inner))
+            return
         data, outer_stride, row_stride = readable(data, shape, operand)
 
         if by_tables and ids is not None:
@@ -165,7 +167,7 @@ def plan_count(primitive: SegmentCount, source: Spec, *others: Spec | None) -> C
     (segments,), dtype = primitive.results[0]
     if not (rows := math.prod(source.shape)) * segments:
         return lambda ids, order, where, counts: counts.fill(0)
-    variant, fill, one = Variant(SUM, BOOL, INT32, dtype), np.zeros(1, dtype), np.ones(1, BOOL)
+    variant, fill, one = Variant(SUM, INT32, INT32, dtype), np.zeros(1, dtype), np.ones(1, INT32)
     by_tables = reduce_tables.plan(variant, (1, rows, 1), segments, fill, max(source.dtype.itemsize, 4), False)
     assert by_tables
 

@@ -6,15 +6,17 @@ of such a segment are joined afterwards, in order. Tiles follow from shapes, not
 """
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .._types import FLOAT64, INT32, UINT8, DType
-from . import pool
+from . import memory, pool
 from .arithmetic import NARROW, Variant
 from .blocks import head_of, split_lanes
 from .compiler import Kernel
+from .copies import copy, dense
 from .memory import Array
 from .runs import Reader, span_of
 from .slopes import arithmetic_of
@@ -29,7 +31,7 @@ _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
 _FEW_CELLS, _CACHED_BYTES = 1 << 15, 1 << 20
 
 
-def go_side_by_side(planes: int, rows: int, segments: int, data: DType, permuted: bool) -> bool:
+def _go_side_by_side(planes: int, rows: int, segments: int, data: DType, permuted: bool) -> bool:
     """Whether planes of one column share a vector, since a segment is too short or too scattered to fill one."""
     is_short, is_cached = rows < _PACKED_ROWS[1] * segments, NARROW * rows * data.itemsize <= _CACHED_BYTES
     return planes > 1 and planes * rows >= _FEW_CELLS and (is_short or (permuted and is_cached))
@@ -49,7 +51,7 @@ def plan(
     variant: Variant,
     shape: tuple[int, int, int],
     segments: int,
-    fill: Array | None,
+    fill: Array,
     correction: float = 0,
     reader: Reader | None = None,
     bound: int = 0,
@@ -57,6 +59,7 @@ def plan(
 ) -> Kernel:
     """`(data, outer stride, row stride, offsets, order or None, result, weights)`, with strides in elements.
 
+    Empty segments get `fill`. Under a form, the rows of no segment do.
     If the `reader` has indices, the data is a table of `bound` rows, and a tuple follows: the indices, an int32 that
     a bad one sets to 1, and the arrays of a match. `repeats` neighbouring columns share a weight, and one of a match.
     """
@@ -71,7 +74,7 @@ def plan(
         # A second sweep needs two sets of registers.
         lanes, layout = _block(width, span, _REGISTER_BYTES // variant.accumulator.itemsize // (1 if plain else 2))
         outer, group, steps = planes, 1, (width - lanes + head_of(lanes) if layout == "split" else 0,) * 3
-        if width == 1 and go_side_by_side(planes, rows, segments, variant.data, permuted):
+        if width == 1 and _go_side_by_side(planes, rows, segments, variant.data, permuted):
             group = lanes = min(1 << planes.bit_length() - 1, NARROW)
             layout, outer = "apart", -(-planes // group)
             steps = outer_stride, result_rows, segments if given.by_segment else rows
@@ -124,6 +127,10 @@ def plan(
 
         return run
 
+    @cache
+    def as_columns() -> Kernel:
+        return plan(variant, (1, rows, planes), segments, fill, correction, reader)
+
     def reduce(
         data: Array,
         outer_stride: int,
@@ -134,6 +141,17 @@ def plan(
         weights: Array | None = None,
         gathered: tuple[Array | None, ...] = (None,) * 5,
     ) -> None:
+        if order is not None and width == 1 < planes and planes * rows >= _FEW_CELLS and not plain:
+            # Two transposes cost less than finding each row's cell in every plane.
+            data = dense(as_strided(data, (rows, planes), (row_stride * data.itemsize, outer_stride * data.itemsize)))
+            weights = weights if weights is None else dense(weights.reshape(planes, -1).T)
+            turned = memory.empty((result_rows, planes), result.dtype)
+            as_columns()(data, 0, planes, offsets, order, turned, weights)
+            copy(turned.T, result.reshape(planes, result_rows))
+            return
+        if variant.form and (end := offsets.item(-2)) - (start := offsets.item(0)) < rows:
+            for outside in (slice(start), slice(end, None)) if order is None else (slice(None),):
+                result.reshape(shape)[:, outside] = fill[0]
         for_layout(outer_stride, row_stride, order is not None)((data, offsets, order, result, weights), gathered)
 
     return reduce

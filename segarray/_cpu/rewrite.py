@@ -11,8 +11,8 @@ from .._reductions import LOGSUMEXP, SUM
 from .._types import Spec
 from . import reduce_tiles
 from .arithmetic import Variant
+from .copies import dense
 from .group import grouping_of, keep_rows
-from .lookup import dense
 from .memory import Array
 from .reduce import plan_constant, plan_masked_cells, readable
 from .runs import Reader
@@ -41,7 +41,7 @@ def plan(
     variant = Variant(reduction, data.dtype, primitive.accumulator, primitive.results[0].dtype, form)
     weights = None if isinstance(primitive, SegmentSoftmax) else (cotangent or data).dtype
     reader = Reader(data.dtype, primitive.accumulator, weights=weights, by_segment=by_segment)
-    by_tiles = reduce_tiles.plan(variant, shape, segments, None, correction, reader)
+    by_tiles = reduce_tiles.plan(variant, shape, segments, np.full(1, dropped, variant.result), correction, reader)
 
     def rewrite(
         data: Array, cotangent: Any, ids: Array | None, offsets: Any, order: Array | None, where: Any, result: Array
@@ -49,9 +49,6 @@ def plan(
         offsets, order = grouping_of(primitive, ids, offsets, order)
         if where is not None:
             offsets, order = keep_rows(offsets, order, where, rows)
-        if (end := offsets.item(-2)) - (start := offsets.item(0)) < rows:
-            for outside in (slice(start), slice(end, None)) if order is None else (slice(None),):
-                result.reshape(shape)[:, outside] = dropped
         if by_segment and cotangent is None:
             cotangent = np.ones(outer * segments * inner, weights)
         by_tiles(*readable(data, shape, variant.data), offsets, order, result, dense(cotangent))

@@ -1,7 +1,7 @@
 """Scatter, on arrays that count as `(outer, rows, inner)`.
 
-A tile is some columns of one plane. One thread joins all its values in order, in a table of totals, so the bits
-do not depend on the threads.
+A tile is some columns of one plane, or several whole planes. One thread joins all its values in order, in a table of
+totals, so the bits do not depend on the threads.
 """
 
 import math
@@ -18,16 +18,20 @@ from .._types import BOOL, COMPLEX_PARTS, FLOAT64, FLOATS, SIZE_LIMIT, UINT8, DT
 from . import pool, reduce
 from .compiler import Address, compile_kernel
 from .convert import cast
-from .lookup import check_indices, copy
+from .copies import copy
+from .ids import check_indices
 from .memory import Array
-from .strided import native, reader, shifted, writer
+from .strided import moved, native, reader, shifted, writer
 from .vectors import Vector, add, load, maximum, minimum, multiply, operation, store
 
 _LANES = 16
 #: A tile is as wide as keeps its table in a core's own cache, but reads whole cache lines.
 _TABLE_BYTES, _FEWEST_COLUMNS = 1 << 19, 16
-#: A tile of fewer columns is walked down each in turn, a band of rows at a time.
+#: Small planes share a tile, up to a table of this size.
+_NEAR_BYTES = 1 << 14
+#: A tile of fewer columns is walked along its rows or planes, a band of rows at a time.
 _NARROW, _BAND = 8, 512
+_VALUE, _INDEX, _SLOT, _CELL = range(4)
 _TASKS_PER_THREAD = 4
 #: With this many cells to a value, only the cells that indices name are visited.
 _SPARSE = 4
@@ -64,7 +68,6 @@ def _scatter_kernel(
     total: DType,
     value_part: DType,
     index_dtype: DType,
-    narrow: bool,
     sparse: bool,
 ) -> Address:
     """A cell is `parts` numbers. A `sparse` kernel finds `x` in the result already."""
@@ -92,18 +95,24 @@ def _scatter_kernel(
         rows: int,
         bound: int,
         inner: int,
+        outer: int,
         width: int,
+        depth: int,
         tiles: int,
         shares: int,
+        table_slots: int,
     ) -> None:
-        blocks = (inner + width - 1) // width
+        blocks, pitch = (inner + width - 1) // width, inner if direct else width
+        by_plane = value_plane, index_plane, bound * pitch * parts, bound * inner * parts, 0
+        by_row, by_column = (value_row, index_row, 0, 0, 0), (value_column, index_column, parts, parts, 0)
         for task in tasks:
             for tile in range(tiles * task // shares, tiles * (task + 1) // shares):
-                plane, first = tile // blocks, tile % blocks * width
-                columns = min(width, inner - first)
-                origin = (plane * bound * inner + first) * parts
-                table, pitch = (origin, inner) if direct else (task * bound * width * parts, width)
-                runs, length = (1, bound * inner * parts) if blocks == 1 else (bound, columns * parts)
+                plane, first = tile // blocks * depth, tile % blocks * width
+                planes, columns = min(depth, outer - plane), min(width, inner - first)
+                corner = moved(moved((0, 0, 0, 0, 0), by_plane, plane), by_column, first)
+                origin = corner[_CELL]
+                table = origin if direct else task * table_slots
+                runs, length = (1, planes * bound * inner * parts) if blocks == 1 else (bound, columns * parts)
                 if not sparse:
                     for run in range(runs):
                         for done in range(0, length, _LANES):
@@ -111,29 +120,33 @@ def _scatter_kernel(
                             widened = read(totals, x, cell * part_size, 0, length - done)
                             write(tables, slot * total_size, 0, length - done, widened)
                 for step in range(first_step, end_step):
-                    for line in range((rows + _BAND - 1) // _BAND * columns if narrow else rows):
-                        row, column = (line // columns * _BAND, line % columns) if narrow else (line, 0)
-                        own_indices = shifted(
-                            indices, plane * index_plane + row * index_row + (first + column) * index_column
-                        )
-                        own_values = shifted(
-                            values, plane * value_plane + row * value_row + (first + column) * value_column
-                        )
-                        for at in range(min(_BAND, rows - row) if narrow else columns):
-                            index: Any = np.int64(shifted(own_indices, at * (index_row if narrow else index_column))[0])
-                            if np.uint64(index) >= np.uint64(bound):
-                                found[0] = 1
-                                continue
-                            column = column if narrow else at
-                            slot = table + (index * pitch + column) * parts
-                            cell = origin + (index * inner + column) * parts
-                            if step == 0:
-                                store(tables, slot, load(kind, result, cell))
-                            elif step == 1:
-                                value = load(kind, shifted(own_values, at * (value_row if narrow else value_column)), 0)
-                                store(tables, slot, combine(load(kind, tables, slot), value))
-                            else:
-                                store(result, cell, load(kind, tables, slot))
+                    for band in range(0, rows, _BAND):
+                        # In any nesting of the three loops, a cell meets its rows in order.
+                        far, middle, near = (planes, by_plane), (min(_BAND, rows - band), by_row), (columns, by_column)
+                        if columns < _NARROW:
+                            far, middle, near = (
+                                (near, middle, far) if rows < min(planes, _NARROW) else (far, near, middle)
+                            )
+                        start = moved((corner[_VALUE], corner[_INDEX], table, origin, 0), by_row, band)
+                        for i in range(far[0]):
+                            for j in range(middle[0]):
+                                line = moved(moved(start, far[1], i), middle[1], j)
+                                own_values, own_indices = shifted(values, line[_VALUE]), shifted(indices, line[_INDEX])
+                                for k in range(near[0]):
+                                    at = moved((0, 0, line[_SLOT], line[_CELL], 0), near[1], k)
+                                    index: Any = np.int64(shifted(own_indices, at[_INDEX])[0])
+                                    if np.uint64(index) >= np.uint64(bound):
+                                        if not found[0]:  # Threads would fight over a line that each kept writing.
+                                            found[0] = 1
+                                        continue
+                                    slot, cell = at[_SLOT] + index * pitch * parts, at[_CELL] + index * inner * parts
+                                    if step == 0:
+                                        store(tables, slot, load(kind, result, cell))
+                                    elif step == 1:
+                                        value = load(kind, shifted(own_values, at[_VALUE]), 0)
+                                        store(tables, slot, combine(load(kind, tables, slot), value))
+                                    else:
+                                        store(result, cell, load(kind, tables, slot))
                 if not sparse:
                     for run in range(runs):
                         for done in range(0, length, _LANES):
@@ -142,7 +155,7 @@ def _scatter_kernel(
                             old = read(stored, x, cell * part_size, 0, length - done)
                             write(result, cell * part_size, 0, length - done, _rounded(joined, old))
 
-    variant = reduction and reduction.name, parts, narrow, sparse
+    variant = reduction and reduction.name, parts, sparse
     arrays = {"x": part, "values": value_part, "indices": index_dtype, "result": part, "tables": total}
     return compile_kernel(scatter, variant, **arrays, found=UINT8)
 
@@ -179,15 +192,31 @@ def plan(primitive: Scatter, x: Spec, values: Spec | None, indices: Spec) -> Cal
         share = -(-inner * outer // threads)
         fewest = min(share, _FEWEST_COLUMNS) if _CROWDED * bound <= values.shape[1] else _FEWEST_COLUMNS
         width = min(inner, max(min(_TABLE_BYTES // column_bytes, share), fewest))
-        tiles = outer * -(-inner // width)
+        plane_bytes = inner * (column_bytes + rows * part.itemsize)
+        depth = max(min(_NEAR_BYTES // plane_bytes, outer // threads), 1) if width == inner else 1
+        tiles = -(-outer // depth) * -(-inner // width)
+        # The padding keeps two threads' tables out of one cache line, and out of reach of each other's prefetches.
+        table_bytes = depth * width * column_bytes + _NEAR_BYTES // 4
         shares, found = min(tiles, _TASKS_PER_THREAD * threads), np.zeros(1, UINT8)
         if sparse or not (x.flags.c_contiguous and x.dtype.isnative):
             copy(x, result)
             x = result
-        tables = result if sparse and total == part else np.empty(shares * width * column_bytes, UINT8)
-        kernel = _scatter_kernel(reduction, part, parts, total, value_part, indices.dtype, inner < _NARROW, sparse)
-        sizes = *values.strides, *indices.strides, values.shape[1], bound, inner, width, tiles, shares
-        pool.run(kernel, range(shares), work, x, values, indices, result, tables, found, *sizes)
+        tables = result if sparse and total == part else np.empty(shares * table_bytes, UINT8)
+        kernel = _scatter_kernel(reduction, part, parts, total, value_part, indices.dtype, sparse)
+        sizes = *values.strides, *indices.strides, values.shape[1], bound, inner, outer, width, depth, tiles, shares
+        pool.run(
+            kernel,
+            range(shares),
+            work,
+            x,
+            values,
+            indices,
+            result,
+            tables,
+            found,
+            *sizes,
+            table_bytes // total.itemsize,
+        )
         return bool(found.item())
 
     @cache

@@ -11,7 +11,7 @@ import numpy as np
 from .._primitives import Softmax, SoftmaxGradient
 from .._types import DType, Shape, Spec
 from . import pool, strided
-from .lookup import copy
+from .copies import copy
 from .memory import Array
 from .softmax_gradient import gradient_kernel
 from .softmax_kernel import (

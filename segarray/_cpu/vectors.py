@@ -176,8 +176,29 @@ def differences(left: Vector, right: Vector, bits: Vector) -> Any:
 
 @operation
 def below(vector: Vector, bound: Vector) -> Any:
-    """A bit for each of 64 integer lanes, set where it is in `range(bound)`."""
-    return types.int64, lambda context, builder, a, b: builder.bitcast(builder.icmp_unsigned("<", a, b), ir.IntType(64))
+    """A bit for each of up to 64 integer lanes, set where it is in `range(bound)`."""
+
+    def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.icmp_unsigned("<", a, b), ir.IntType(vector.held))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64, emit
+
+
+@operation
+def is_moderate(vector: Vector) -> Any:
+    """Whether every float64 lane is within about 2^512 of 1 in size."""
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        lanes, bits = shuffle(builder, value, range(vector.lanes), vector.lanes), ir.IntType(vector.lanes)
+        words = builder.bitcast(lanes, ir.VectorType(ir.IntType(64), vector.lanes))
+        # The two highest bits of such an exponent differ.
+        differ = builder.xor(*(builder.shl(words, constant(words, places)) for places in (1, 2)))
+        return builder.icmp_signed(
+            "==", builder.bitcast(builder.icmp_signed("<", differ, constant(words, 0)), bits), bits(-1)
+        )
+
+    return types.boolean, emit
 
 
 @operation

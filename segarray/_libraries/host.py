@@ -22,17 +22,17 @@ def _prepare(
     operation: Operation,
     options: tuple[Hashable, ...],
     fresh: bool,
-    owner: str,
     *described: tuple[Shape, DType] | None,
 ) -> tuple[Primitive, Callable[..., None], list[Callable[[], View]]]:
-    """The primitive, its kernel, and what allocates each result. The first array's memory is of the module `owner`."""
+    """The primitive, its kernel, and what allocates each result."""
     specs = [each and Spec(each[0], supported(each[1])) for each in described]
     primitive = operation(defaults, *specs, *options)
     from .. import _cpu  # Numba takes a second to load, so bad arguments are refused first.
     from .._cpu import memory, pool
 
     kernel = _cpu.plan(primitive, *specs, fresh=fresh)
-    kernel = partial(pool.among_tensors, kernel) if owner == "torch" else kernel
+    if defaults.unsigned_sum.kind == "i":  # Which only torch's is.
+        kernel = partial(pool.among_tensors, kernel)
     return primitive, kernel, [partial(memory.empty, *spec) for spec in primitive.results]
 
 
@@ -59,9 +59,7 @@ def apply(
     out: View | None,
 ) -> Sequence[View]:
     described = [None if view is None else (view.shape, view.dtype) for view in views]
-    base = views[0].base
-    owner = type(base.base if type(base) is np.ndarray else base).__module__
-    primitive, kernel, makers = _prepare(defaults, operation, options, out is None, owner, *described)
+    primitive, kernel, makers = _prepare(defaults, operation, options, out is None, *described)
     if out is not None:
         check_view(out, primitive.results[0])
         others = views[1:] if primitive.in_place and _is_same(views[0], out) else views
