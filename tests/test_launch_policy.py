@@ -12,7 +12,7 @@ import segarray as sa
 from segarray._cuda import strided
 from segarray._cuda.layout import Layout
 from segarray._types import INT32, INT64, SIZE_LIMIT
-from tests.planning import Gpu
+from tests.planning import Array, Gpu
 
 #: Batches, rows, width, dtype and segments.
 SIZES = {
@@ -57,6 +57,22 @@ def test_scratch_is_bounded(size, reduction):
     bound = 24 * rows + 8 * batches * count * width + data_bytes // 20 + 4_000_000
     assert max(program.scratch_bytes for program in gpu.programs) <= bound
     assert not any(program.copies for program in gpu.programs)
+
+
+def test_transposed_views_that_repeat_their_cells_are_not_copied():
+    gpu, rows = Gpu(), 100_000
+
+    def view(shape, strides, dtype="float32"):
+        return Array(gpu, Layout(shape, np.dtype(dtype), strides, 0))
+
+    ids, batches = gpu.array(rows, "int64"), (1000, rows, 64)
+    sa.segment_sum(view(batches, (0, 1, rows)), ids, 10, axis=1)
+    sa.segment_sum(view((rows, 5000), (1, 2)), ids, 10)
+    indices, values = view(batches, (0, 1, 0), "int64"), gpu.array((64, rows)).transposed()
+    sa.scatter(gpu.array((1000, 10, 64)), indices, values, 1, reduce="sum")
+    for program in gpu.programs:
+        assert program.scratch_bytes < 200 << 20
+        assert not program.copies
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])

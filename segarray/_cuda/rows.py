@@ -1,5 +1,6 @@
 """The data of a segment reduction as the kernels see it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -176,7 +177,11 @@ def view(
     A copy is the last resort, unless it `turns` transposed data. With `in_parts`, a complex number counts as two.
     """
     split = as_real if in_parts else lambda layout: layout
-    if data.layout.dtype == dtype and not (turns and affine.is_transposed(data.layout, affine.MANY_LINES)):
+    if turns := turns and affine.is_transposed(data.layout, affine.MANY_LINES):
+        # The copy of a view that repeats its cells could be any number of times the size of its memory.
+        low, high = data.layout.span()
+        turns = math.prod(shape) * dtype.itemsize <= high - low
+    if data.layout.dtype == dtype and not turns:
         layout = split(data.layout._replace(shape=shape, strides=data.layout.broadcast_strides(len(shape))))
         if (strides := layout.strides_as(*sizes)) is not None:
             return Operand(data.pointer, layout), strides
