@@ -4,9 +4,11 @@ import inspect
 import itertools
 import math
 
+import numpy as np
 import pytest
 
 import segarray as sa
+from conformance.checks import raises_once
 
 torch = pytest.importorskip("torch")
 
@@ -258,3 +260,14 @@ def test_install(run_python):
             rows = torch.ones(3, 3, dtype=torch.float64)
             assert torch_geometric.utils.segment(rows, torch.tensor([0, 2, 3]))[:, 0].tolist() == [2, 1]
     """)
+
+
+@pytest.mark.parametrize("name", ["scatter_sum", "scatter_softmax"])
+def test_a_batch_of_indices_names_the_one_out_of_range(target, name):
+    function = getattr(ts, name)
+    batched = torch.vmap(lambda src, index: function(src, index, 0, dim_size=3), (None, 0))
+    src = target.array(np.arange(4, dtype=np.float32))
+    good, bad = (target.array(np.array([[1, 1, 0, 2], [0, last, 0, 1]])) for last in (2, 7))
+    torch.testing.assert_close(batched(src, good), torch.stack([function(src, each, 0, dim_size=3) for each in good]))
+    with raises_once(target, IndexError, r"\b7 is out of range.* 3\b"):
+        batched(src, bad)

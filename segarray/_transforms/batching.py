@@ -7,7 +7,7 @@ from .. import _operations as operations
 from .._operations import Operation
 from .._operations.dense import axes_of
 from .._operations.segments import reduction_of
-from .._types import SIZE_LIMIT, Shape
+from .._types import BOOL, SIZE_LIMIT, Shape
 from .calls import Call, Ops
 from .edges import targets_of
 
@@ -36,6 +36,12 @@ class _Batch:
         ids = self.ops.signed(ids)
         starts = self.ops.positions(self.size, ids.ndim - 1, ids) * count
         return self.xp.where((ids >= 0) & (ids < count), ids + starts, -1)
+
+    def checked(self, ids: Any, count: int) -> Any:
+        """Reports an id out of range, whose value `apart` loses. A compiler keeps the check only if this is used."""
+        named = {"indices": self.xp.reshape(ids, (-1,)), "axis": 0, "strict": True, "fill": None}
+        found = self.ops.run(operations.gather, x=self.ops.full((count,), True, BOOL, ids), **named)
+        return self.xp.where(self.xp.reshape(found, ids.shape), self.ops.signed(ids), -1)
 
     def merge(self, x: Any, axis: int) -> Any:
         x = self.ops.move(x, 0, axis)
@@ -79,7 +85,10 @@ def _grouped(each: _Batch) -> Any:
     if "where" in call.specs:
         named["where"] = each.whole("where") if masks_rows else each.ops.move(each.whole("where"), 0, axis)
     ids = each.ops.unwrapped(call.ids, count) if call.named.get("wraps") else call.ids
-    result = each.run(ids=each.apart(ids, count), wraps=False, num_segments=each.size * count, axis=axis, **named)
+    if not call.partial and (reduces or call.operation is operations.segment_softmax):
+        ids = each.checked(ids, count)
+    named |= {"ids": each.apart(ids, count), "num_segments": each.size * count, "partial": True}
+    result = each.run(wraps=False, axis=axis, **named)
     return each.split(result, axis, count) if reduces else each.ops.move(result, axis, 0)
 
 
