@@ -49,7 +49,7 @@ def test_affine_with_arrays_for_terms(target, turned):
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("dtype", [None, FLOAT32])
-@pytest.mark.parametrize("width", [5, 70])
+@pytest.mark.parametrize("width", [5, 48, 70])
 def test_softmax(target, turned, axis, dtype, width):
     check_softmax(target, "log_softmax", turned(-1, width, dtype=BFLOAT16), axis, dtype=dtype)
 
@@ -60,6 +60,15 @@ def test_segments(target, turned):
     check_reduce(target, "segment_sum", data, case.ids(), case.segments)
     check_segment_softmax(target, "segment_softmax", data, case.ids(), case.segments)
     check_gather_reduce(target, data, case.indices(len(data)), case.ids(), case.segments)
+
+
+@pytest.mark.parametrize("shape", [(9, -1), (3, -1, 5), (41, -1)], ids=str)
+def test_batches_that_lie_side_by_side(target, turned, shape):
+    data = turned(*shape)
+    case = Case("shuffled-power-law", data.shape[1], 50)
+    ids, where = case.ids(), np.arange(data.shape[1]) % 7 > 0
+    check_reduce(target, ["segment_mean", "unsorted_segment_mean"], data, ids, case.segments, axis=1, where=where)
+    check_reduce(target, "segment_argmax", data, np.sort(ids), case.segments, axis=1)
 
 
 def test_the_index_family_keeps_the_bits(target, turned):

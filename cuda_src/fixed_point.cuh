@@ -1,6 +1,7 @@
 // Floats of 32 bits or fewer as pairs of integers, whose sums are exact and so do not depend on their order.
 //
 // The two words cover a window of 38 or more binary orders of magnitude. Most values need only the high one.
+// A float64 takes two such pairs: its head fills the high word of one, and its tail the other.
 #pragma once
 #include "types.cuh"
 
@@ -17,7 +18,7 @@ struct Fixed {
 
 // Holds the values below 2^top, down to those whose last bit is the low word's. A word takes `bits` bits of each.
 struct Window {
-  static constexpr int FLOAT_BITS = 24;
+  static constexpr int FLOAT_BITS = 24, DOUBLE_BITS = 53;
   int top, bits;
 
   // A little above the largest of a value from each thread. A barrier.
@@ -30,7 +31,7 @@ struct Window {
     return {largest + 4, bits};
   }
 
-  int size() const { return 2 * bits - FLOAT_BITS; }
+  int size(int parts = 1) const { return parts == 1 ? 2 * bits - FLOAT_BITS : 3 * bits - DOUBLE_BITS; }
   // The window holds the values whose depth is from 0 up to its size.
   int depth(f64 value) const { return top - 1 - exponent_of(value); }
 
@@ -40,5 +41,12 @@ struct Window {
     return {whole, bits - 1 - depth(value) < FLOAT_BITS ? __double2ll_rn((scaled - whole) * power_of_two(bits)) : 0};
   }
 
+  Fixed part_of(f64 value, bool is_tail) const {
+    const f64 scaled = value * power_of_two(bits - top), head = rint(scaled);
+    const f64 own = is_tail ? (scaled - head) * power_of_two(bits) : head, whole = rint(own);
+    return {__double2ll_rn(whole), __double2ll_rn((own - whole) * power_of_two(bits))};
+  }
+
   f64 join(Fixed sum) const { return (sum.value + sum.low * power_of_two(-bits)) * power_of_two(top - bits); }
+  f64 join(Fixed head, Fixed tail) const { return join(head) + join(tail) * power_of_two(-bits); }
 };

@@ -17,6 +17,7 @@ struct Arguments {
   u32* keys[2];
   u32* counts;
   u32* votes;
+  // With no `passes`, ids in no order are left to the atomics of a later launch.
   i64 rows, segments, passes, digit_bits;
   // Ids that differ only in this many low bits share a segment.
   i64 coarseness;
@@ -57,8 +58,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) group_ids(const Argumen
     return padded_front && id < Id(0) ? 0 : key + 1;
   };
   const bool sorted = find_offsets(a.ids, rank_of, rows, segments, a.offsets, a.votes);
-  if (thread_in_grid() == 0) a.offsets[a.segments + 1] = sorted ? IN_PLACE : PERMUTED;
-  if (sorted) return;
+  if (thread_in_grid() == 0) a.offsets[a.segments + 1] = sorted ? IN_PLACE : a.passes ? PERMUTED : NOT_NEEDED;
+  if (sorted || !a.passes) return;
 
   const u32* keys = nullptr;
   const u32* payloads = a.data;

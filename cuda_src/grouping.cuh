@@ -2,7 +2,7 @@
 #pragma once
 #include "types.cuh"
 
-// Only a grouping in scratch can be NOT_NEEDED: atomics have found the result without it.
+// Only a grouping in scratch can be NOT_NEEDED: atomics find the result without it.
 enum GroupingState : u32 { IN_PLACE, PERMUTED, INVALID, NOT_NEEDED };
 
 constexpr u32 SIZE_LIMIT = 0x7fffffff;

@@ -4,8 +4,8 @@
 // within the warp, then in a table in shared memory. The table holds every key if they fit, and else
 // those that a sample of the ids hashes to its slots first.
 //
-// With a `state`, this is a first try for a call that must repeat its bits. It leaves to the later launches both ids
-// that look sorted and, with EXACT, values that do not fit its window.
+// With the `state` of a grouping, it leaves to that grouping both ids that look sorted and, with EXACT, values that do
+// not fit its window. If it `follows` a launch that has set the state, it runs only if the grouping is NOT_NEEDED.
 #include "atomic_cells.cuh"
 #include "collectives.cuh"
 #include "fault.cuh"
@@ -21,6 +21,7 @@ using Code = Coding<Stored, ACCUMULATOR>;
 
 // A team of LANES lanes takes a slice of a row. Each slice of each segment has a key, and PITCH cells.
 // With COUNTED, rows end in a column of ones, which tells the count, or that the segment is empty.
+// Each column has PARTS lanes, which are two for the head and tail of an exact float64.
 // With DIRECT the cells are the result. With TURNED, the result's columns are its slowest axis.
 constexpr int TEAMS = 32 / LANES, BATCH = 8;
 constexpr u32 NO_KEY = ~0u;
@@ -37,7 +38,7 @@ struct Arguments {
   Result* result;
   u32* state;
   u32* votes;
-  i64 outer, rows, width, segments, row_slices, wrap, bits;
+  i64 outer, rows, width, segments, row_slices, wrap, bits, follows;
   // The table is [slots][copies][LANES]. With a `hash_shift`, each slot's key follows it.
   i64 slots, copies, hash_shift;
   Fill fill;
@@ -135,11 +136,12 @@ inline void join_neighbours(u32& key, Cell& cell) {
   if (u64(follows) >> (lane + LANES) & 1) key = NO_KEY;
 }
 
-template <class C> C encode(Value value, bool is_count, Window window, bool& misfits) {
+template <class C> C encode(Value value, bool is_count, bool is_tail, Window window, bool& misfits) {
   if constexpr (is_same<C, Fixed>) {
     const f64 wide = convert<f64>(value);
     if (is_count || wide == 0) return {is_count, 0};
-    if (u32(window.depth(wide)) < window.size()) return window.split(wide);
+    if (u32(window.depth(wide)) < window.size(PARTS))
+      return PARTS > 1 ? window.part_of(wide, is_tail) : window.split(wide);
     misfits = true;
     return {};
   } else {
@@ -155,7 +157,7 @@ inline bool accumulate(const Arguments& a, const Table& table, Window window) {
   const u32 items = row_groups * a.outer * a.row_slices;
   for (u32 item = warp_in_grid(); item < items; item += warps_in_grid()) {
     const u32 slice = item / row_groups, row = item % row_groups * TEAMS * BATCH + team;
-    const u32 batch = slice / row_slices, column = slice % row_slices * LANES + lane;
+    const u32 batch = slice / row_slices, column = (slice % row_slices * LANES + lane) / PARTS;
     const bool active = team < TEAMS && column < a.width + COUNTED, reads = a.data && column < a.width;
     const Value* data = a.data + batch * a.outer_stride + row * a.row_stride + column * a.column_stride;
 
@@ -179,7 +181,7 @@ inline bool accumulate(const Arguments& a, const Table& table, Window window) {
       const bool kept = active && row + i * TEAMS < rows && marks[i] && in_range(id, a.segments);
       if (STRICT && active && row + i * TEAMS < rows && !in_range(id, a.segments)) a.bad_id.report(ids[i]);
       keys[i] = kept ? slice * u32(a.segments) + u32(id) : NO_KEY;
-      cells[i] = encode<Cell>(values[i], !reads || !kept, window, misfits);
+      cells[i] = encode<Cell>(values[i], !reads || !kept, lane % PARTS, window, misfits);
       // With a copy for each team, no two lanes meet.
       if (TEAMS > 1 && (table.hash_shift || table.copies < TEAMS)) join_neighbours(keys[i], cells[i]);
       if (keys[i] != NO_KEY && table.holds(keys[i])) {
@@ -209,14 +211,15 @@ inline void write_results(const Arguments& a, Window window) {
 #pragma unroll 2
   for (i64 i = thread_in_grid(); i < size; i += threads_in_grid()) {
     const u32 key = i / LANES, slice = key / segments, segment = key % segments;
-    const u32 batch = slice / row_slices, column = slice % row_slices * LANES + i % LANES;
-    if (column >= a.width) continue;
+    const u32 batch = slice / row_slices, column = (slice % row_slices * LANES + i % LANES) / PARTS;
+    if (column >= a.width || i % PARTS) continue;
     const i64 at = i64(key) * PITCH + i % LANES, last_key = i64((batch + 1) * row_slices - 1) * segments + segment;
-    const Stored cell = a.cells[at], count = COUNTED ? a.cells[last_key * PITCH + a.width % LANES] : cell;
+    const Stored cell = a.cells[at], count = COUNTED ? a.cells[last_key * PITCH + a.width * PARTS % LANES] : cell;
     const Ending ending{COUNTED ? u32(count.value) : 1};
     Result result;
     if constexpr (EXACT) {
-      const f64 sum = window.join({i64(cell.value), i64(a.cells[a.size() + at].value)});
+      const auto words = [&](i64 at) { return Fixed{i64(a.cells[at].value), i64(a.cells[a.size() + at].value)}; };
+      const f64 sum = PARTS > 1 ? window.join(words(at), words(at + 1)) : window.join(words(at));
       result = convert<Result>(REDUCTION<f64>{sum}.finish(ending));
     } else {
       result = convert<Result>(Code::decode(cell.finish(ending)));
@@ -228,9 +231,11 @@ inline void write_results(const Arguments& a, Window window) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) reduce_atomic(const Arguments a) {
-  const bool leaves = a.state && looks_sorted(a);
-  if (a.state && thread_in_grid() == 0) *a.state = IN_PLACE;
-  if (leaves) return;
+  const auto set_state = [&](GroupingState state) {
+    if (a.state && thread_in_grid() == 0) *a.state = state;
+  };
+  if (a.follows && *a.state != NOT_NEEDED) return;
+  if (!a.follows && a.state && looks_sorted(a)) return set_state(IN_PLACE);
   const Table table(a);
   const Window window = EXACT ? sample_values(a) : Window{};
   // Backwards, so that the high words are the ones left in the cache.
@@ -241,8 +246,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) reduce_atomic(const Arg
   const bool misfits = accumulate(a, table, window);
   __syncthreads();
   table.flush(a);
-  if (EXACT && grid_or(misfits, a.votes)) return;
+  if (EXACT && grid_or(misfits, a.votes)) return set_state(IN_PLACE);
   if (!EXACT && !DIRECT) sync_grid();
-  if (a.state && thread_in_grid() == 0) *a.state = NOT_NEEDED;
+  set_state(NOT_NEEDED);
   if (!DIRECT) write_results(a, window);
 }

@@ -56,6 +56,14 @@ def segment_calls():
     with mock.patch.object(atomics, "_LEAST_TRIED_ROWS", rows):
         for count in 7, segments:
             sa.segment_mean(values(rows, 2), cupy.asarray(shuffled), count)
+        sa.segment_mean(values(rows, 2, dtype=np.float64), cupy.asarray(shuffled), segments)
+        grouping = {"ids": cupy.asarray(shuffled), "num_segments": segments, "axis": 1, "partial": True}
+        run(operations.segment_reduce_gradient, data=values(2, rows, 3).round(), function="segment_min", **grouping)
+    with mock.patch.object(atomics, "_MANY_ELEMENTS", rows):
+        for ids in np.sort(shuffled), shuffled:
+            sa.unsorted_segment_sum(values(rows, 3), cupy.asarray(ids), segments)
+        sa.unsorted_segment_max(values(3, rows), cupy.asarray(shuffled), 5_000_000, axis=1)
+    sa.segment_max(values(40_001, 7).T, integers(99, 40_001), 99, axis=1)
 
 
 def dense_calls():

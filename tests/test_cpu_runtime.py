@@ -68,6 +68,8 @@ def test_tensors_use_the_threads_of_torch_except_after_a_fork(run):
 import threading, torch
 data, ids = torch.ones(100_000, 16), torch.arange(100_000) // 10
 def report():
+    from segarray._cpu import pool
+    pool._STALL_S = float("inf")  # A busy machine would send the work to segarray's own threads.
     right = (sa.segment_sum(data, ids, 10_000).numpy() == 10).all()
     print(right, sum(thread.name == "segarray" for thread in threading.enumerate()), flush=True)
 # The first child loads the kernels only after the fork.

@@ -36,6 +36,7 @@ CALLS = {
     "masked argmax": lambda array: sa.segment_argmax(array((ROWS, 64)), segments(array), where=array(ROWS, "bool")),
     "atomic mean": lambda array: sa.unsorted_segment_mean(array((ROWS, 3)), ids(array), SEGMENTS),
     "exact sum": lambda array: sa.segment_sum(array((10 * ROWS, 3)), array(10 * ROWS, "int32"), SEGMENTS),
+    "exact float64": lambda array: sa.segment_sum(array(10 * ROWS, "float64"), array(10 * ROWS, "int32"), SEGMENTS),
     "lengths": lambda array: segments(array).lengths,
     "segment softmax": lambda array: sa.segment_softmax(array((ROWS, 8)), segments(array)),
     "broadcast": lambda array: sa.segment_broadcast(array(SEGMENTS), sa.Segments.from_ids(ids(array), SEGMENTS)),
@@ -49,8 +50,8 @@ CALLS = {
     ),
     "max gradient": lambda array: run(
         operations.segment_reduce_gradient,
-        data=array((ROWS, 8)),
-        ids=ids(array),
+        data=array((10 * ROWS, 8)),
+        ids=array(10 * ROWS, "int64"),
         num_segments=SEGMENTS,
         axis=0,
         function="segment_max",

@@ -33,6 +33,17 @@ CALLS = {
     "narrow": lambda array, rows, count: sa.segment_sum(array((rows, 3)), array(rows, "int64"), count),
     "wide": lambda array, rows, count: sa.segment_var(array((rows, 100)), array(rows, "int32"), count),
     "atomic": lambda array, rows, count: sa.unsorted_segment_mean(array(rows), array(rows, "int64"), count),
+    "float64": lambda array, rows, count: sa.segment_sum(array((rows, 2), "float64"), array(rows, "int64"), count),
+    "max gradient": lambda array, rows, count: run(
+        operations.segment_reduce_gradient,
+        **{
+            "data": array(rows),
+            "ids": array(rows, "int32"),
+            "num_segments": count,
+            "axis": 0,
+            "function": "segment_max",
+        },
+    ),
     "copied": lambda array, rows, count: sa.segment_sum(array(rows), array(rows, "int8"), count, dtype=np.int32),
     "take": lambda array, rows, count: sa.take(array((count, 128)), array(rows, "int64"), axis=0),
     "gather": lambda array, rows, count: sa.gather(array((count, 5)), array((rows, 5), "int32"), 0),

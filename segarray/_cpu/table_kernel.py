@@ -146,7 +146,7 @@ def table_kernel(variant: Variant, options: Options) -> Address:
                                 prefetch(kind, old, (ids[found] - low) * pitch)
                                 bits, last = bits & bits - 1, last + 1
                             start += _COMPARED_IDS
-                        leap = 1
+                        leap: Any = 1
                         if may_leap and last - first > _COMPARED_IDS:
                             own, following = load(ids_kind, ids, first), load(ids_kind, ids, first + 1)
                             changes = differences(own, following, splat(ids_kind, -1))

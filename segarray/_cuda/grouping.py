@@ -20,7 +20,7 @@ def _blocks(kernel: Kernel, items: int) -> int:
 
 
 def state_of(offsets: Pointer, num_segments: int) -> Pointer:
-    return Pointer(offsets.slot, offsets.offset + 4 * (num_segments + 1))
+    return offsets.moved(4 * (num_segments + 1))
 
 
 def sort_passes(num_segments: int) -> tuple[int, int]:
@@ -35,24 +35,27 @@ def group_ids(
     ids: Operand,
     num_segments: int,
     offsets: Pointer,
-    order: Pointer,
+    order: Pointer | None,
     strict: bool = False,
     data: Pointer | None = None,
     coarseness: int = 0,
     wraps: bool = False,
     follows: bool = False,
 ) -> None:
-    """With `data`, whose rows are four bytes each, `order` gets the sorted rows and not their numbers."""
+    """With `data`, whose rows are four bytes each, `order` gets the sorted rows and not their numbers.
+
+    With no `order`, ids that are not sorted are left to atomics.
+    """
     ids = program.dense(ids)
     rows, dtype = ids.layout.size, ids.layout.dtype
     kernel = program.kernel("group_ids", _THREADS, ID=dtype, STRICT=strict, COARSE=coarseness > 0)
     blocks = _blocks(kernel, max(rows, num_segments // 4))
-    passes, digit_bits = sort_passes(num_segments)
-    spare_order, spare_keys = (program.scratch(4 * rows if passes > 1 else 0) for _ in range(2))
+    passes, digit_bits = sort_passes(num_segments) if order else (0, 0)
+    spare_order, *keys = (program.scratch(4 * rows if passes > least else 0) for least in (1, 0, 1))
     program.launch(
         kernel,
         blocks,
-        *(ids.pointer, data, offsets, order, spare_order, program.scratch(4 * rows), spare_keys),
+        *(ids.pointer, data, offsets, order, spare_order, *keys),
         program.scratch(4 * (blocks + 1) << digit_bits),
         program.scratch(4 * blocks),
         *(rows, num_segments, passes, digit_bits, coarseness, num_segments * wraps, follows),

@@ -27,6 +27,9 @@ class Pointer(NamedTuple):
     slot: int
     offset: int = 0
 
+    def moved(self, size: int) -> "Pointer":
+        return Pointer(self.slot, self.offset + size)
+
 
 class Operand(NamedTuple):
     pointer: Pointer

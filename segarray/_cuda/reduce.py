@@ -9,26 +9,35 @@ from .._primitives import (
     SegmentSoftmaxGradient,
 )
 from .._reductions import LOGSUMEXP, SUM
-from .._types import INT32
-from . import affine, atomics, grouping, tiles
-from .layout import VECTOR_BYTES
+from .._types import COMPLEX_PARTS, INT32
+from . import affine, atomics, extremes, grouping, tiles
+from .layout import VECTOR_BYTES, Layout
 from .program import Operand, Program
 from .rows import Gathering, Modifier, Rows, fill_bits, modifier, read_rows
 
 _LEAST_TURNED_WIDTH = 16
+_LEAST_SWAPPED_ROWS = 128
 
 
 def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) -> None:
     if rows.is_empty and not rows.strict:
         return
-    suits_atomics = not rows.is_empty and atomics.suit(rows, program.device.cache_bytes, repeatable)
-    if suits_atomics and not repeatable:
-        atomics.reduce(program, rows, ids)
-        return
+    cache_bytes = program.device.cache_bytes
+    suits_atomics = not rows.is_empty and atomics.suit(rows, cache_bytes, repeatable)
+    if suits_atomics and not repeatable and not atomics.lose_on_sorted_ids(rows, cache_bytes):
+        return atomics.reduce(program, rows, ids)
     offsets = program.scratch(4 * (rows.segments + 2))
-    if suits_atomics:
+    state = grouping.state_of(offsets, rows.segments)
+    if suits_atomics and not repeatable:
+        grouping.group_ids(program, ids, rows.segments, offsets, None, rows.strict)
         with program.borrowing():
-            atomics.reduce(program, rows, ids, grouping.state_of(offsets, rows.segments))
+            atomics.reduce(program, rows, ids, False, state)
+        return tiles.reduce(program, rows, tiles.Grouping(offsets, None, None, True))
+    with program.borrowing():
+        if suits_atomics:
+            atomics.reduce(program, rows, ids, True, state)
+        elif suits_atomics := not rows.is_empty and extremes.suit(rows, cache_bytes):
+            extremes.spread(program, rows, ids, state)
     order = program.scratch(4 * rows.rows)
     # A row no larger than its number goes through the sort itself, which saves gathering it afterwards.
     is_word = rows.row_bytes == 4 and rows.strides[1:] == (rows.width, 1) and rows.misalignment % 4 == 0
@@ -64,14 +73,34 @@ def _reduce(
         tiles.reduce(program, rows, tiles.Grouping(*grouping.pointers(program, offsets, order), None, partial))
 
 
+def _has_batches_side_by_side(primitive: SegmentReduce, data: Layout) -> bool:
+    """Such batches are better read as the columns of a row, if it costs little to turn the result round."""
+    if primitive.masks_cells or data.dtype != primitive.operand or data.dtype in COMPLEX_PARTS:
+        return False
+    if primitive.outer == 1 or not affine.is_transposed(data):
+        return False
+    strides = data.strides_as(primitive.outer, primitive.rows, primitive.inner)
+    is_long = primitive.rows >= _LEAST_SWAPPED_ROWS and 0 < primitive.num_segments <= 2 * primitive.rows
+    return strides is not None and strides[0] == 1 and is_long
+
+
 def plan_reduce(program: Program, primitive: SegmentReduce, data: Operand, *others: Operand | None) -> None:
     ids, offsets, order, where = others
+    swaps = _has_batches_side_by_side(primitive, data.layout)
     # Transposed rows that come in order are read well enough as they lie.
-    turns = bool(ids or order) and primitive.inner >= _LEAST_TURNED_WIDTH
+    turns = bool(ids or order) and primitive.inner >= _LEAST_TURNED_WIDTH and not swaps
     rows = read_rows(program, primitive, primitive.reduction, data, primitive.operand, where, turns)
     rows = rows._replace(fill=fill_bits(primitive.fill), correction=primitive.correction, wraps=primitive.wraps)
     rows = rows._replace(strict=not primitive.partial)
+    if swaps:
+        shape = rows.outer, rows.segments, rows.width
+        target, layout = program.temporary(shape[::-1], rows.result)
+        rows = rows._replace(outer=rows.width, width=rows.outer, strides=rows.strides[::-1], target=target)
+        rows = rows._replace(mask=rows.mask and rows.mask._replace(repeat=rows.width))
     _reduce(program, rows, ids, offsets, order, primitive.partial, primitive.repeatable)
+    if swaps:
+        turned = Operand(target, layout._replace(shape=shape, strides=layout.strides[::-1]))
+        affine.copy(program, turned, Operand(program.results[0].pointer, Layout.dense(shape, rows.result)))
 
 
 def plan_softmax(program: Program, primitive: SegmentSoftmax, data: Operand, *others: Operand | None) -> None:

@@ -9,7 +9,7 @@ from .._primitives import GatherReduce, Grouped
 from .._reductions import MAX, MIN, PROD, SUM, Reduction
 from .._types import COMPLEX_PARTS, FLOAT32, FLOATS, INT32, DType, Shape
 from . import affine
-from .layout import Layout, dense_strides, vector_length
+from .layout import VECTOR_BYTES, Layout, dense_strides, vector_length
 from .program import Argument, Operand, Pointer, Program, bits_of
 
 _GRADIENT_STATES = {MIN: ("MinTies", 2), MAX: ("MaxTies", 2), PROD: ("Factors", 4)}
@@ -148,6 +148,17 @@ class Rows(NamedTuple):
     @property
     def state_bytes(self) -> int:
         return (self.fields + self.counted) * self.accumulator.itemsize
+
+    def batches(self, first: int, most: int) -> "Rows":
+        """Some of a reduction's batches."""
+        assert self.data
+        step = self.strides[0] * self.dtype.itemsize
+        return self._replace(
+            data=self.data.moved(first * step),
+            misalignment=(self.misalignment + first * step) % VECTOR_BYTES,
+            outer=min(most, self.outer - first),
+            target=self.target.moved(first * self.segments * self.width * self.result.itemsize),
+        )
 
     def vector(self, longest: int) -> int:
         """The most columns, up to a power of two, that one load of each input can move."""

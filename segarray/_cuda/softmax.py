@@ -19,6 +19,8 @@ from .strided import Axis
 _NARROW_THREADS = 128
 _NARROW_THREAD_BYTES = 64
 _MOST_NARROW_WIDTH, _MOST_NARROW_BYTES = 64, 128
+#: A transposed array would otherwise be copied first.
+_MOST_TRANSPOSED_BYTES = 192
 
 #: From this width on, a row that is not aligned moves in packs all the same, between single elements.
 _LEAST_PEELED_WIDTH = 512
@@ -131,18 +133,20 @@ def plan_gradient(
     _plan(program, job._replace(pairs=True, factor=primitive.factor))
 
 
-def _is_narrow_transposed(job: Job) -> bool:
+def _is_narrow_transposed(job: Job, result: DType) -> bool:
     x = job.x.layout
     is_transposed = len(x.shape) == 2 and job.axes == (1,) and x.strides[0] == 1 < x.shape[1] and x.strides[1] > 1
-    return (
-        is_transposed and job.normalizes and job.is_plain and not job.pairs and _is_narrow(x.shape[1], x.dtype.itemsize)
-    )
+    if not (is_transposed and job.normalizes and job.is_plain and not job.pairs):
+        return False
+    size = x.shape[1] * max(x.dtype.itemsize, result.itemsize)
+    return x.shape[1] <= _MOST_NARROW_WIDTH and size <= _MOST_TRANSPOSED_BYTES
 
 
 def _untransposed(program: Program, job: Job) -> Job:
     """Cells are written in the order in which they are read, which for a transposed array would be one by one."""
     x, result = job.x, program.results[0]
-    if job.normalizes and affine.is_transposed(x.layout, affine.MANY_LINES) and not _is_narrow_transposed(job):
+    is_narrow = _is_narrow_transposed(job, result.layout.dtype)
+    if job.normalizes and affine.is_transposed(x.layout, affine.MANY_LINES) and not is_narrow:
         x = affine.copy(program, x, result if result.layout.dtype == x.layout.dtype else None)
     if job.pairs and job.scale and affine.is_transposed(job.scale.layout, affine.MANY_LINES):
         job = job._replace(scale=affine.copy(program, job.scale))
@@ -173,8 +177,8 @@ def _plan(program: Program, job: Job) -> None:
     itemsize = max(x.layout.dtype.itemsize, result.layout.dtype.itemsize * job.normalizes)
     are_dense = all(each.layout.is_dense and not each.layout.misalignment for each in (x, scale) if each)
     are_rows = len(columns) == 1 and (columns[0].strides[0] == 1 or width == 1)
-    transposed = _is_narrow_transposed(job)
-    if job.is_plain and (transposed or (are_dense and are_rows)) and _is_narrow(width, itemsize):
+    transposed = _is_narrow_transposed(job, result.layout.dtype)
+    if transposed or (job.is_plain and are_dense and are_rows and _is_narrow(width, itemsize)):
         each = divide_up(_NARROW_THREAD_BYTES, width * itemsize)
         kernel = program.kernel(
             "softmax_narrow",

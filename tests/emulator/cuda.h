@@ -35,6 +35,7 @@ void* memcpy(void*, const void*, __SIZE_TYPE__);
 void* memset(void*, int, __SIZE_TYPE__);
 float exp2f(float), logf(float), sqrtf(float), fmaf(float, float, float);
 long long llrint(double);
+double rint(double);
 double frexp(double, int*), ldexp(double, int), exp(double), log(double), sqrt(double), fma(double, double, double);
 }
 
