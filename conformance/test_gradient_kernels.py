@@ -266,6 +266,6 @@ def test_take_with_one_index_most_of_the_time(target, width):
     g = np.full((rows, width), 0.1, F32)
     exact = np.bincount(indices.astype(int) % 300, minlength=300)[:, None] * g[:1].astype(F64)
     named = {"data": g, "ids": indices, "num_segments": 300, "axis": 0, "function": "segment_sum", "wraps": True}
-    results = [run(target, operations.segment_reduce, **named) for _ in range(2)]
+    results = [run(target, operations.segment_reduce, partial=True, **named) for _ in range(2)]
     assert_close(results[0], exact, exact / 2)
     assert results[0].tobytes() == results[1].tobytes()

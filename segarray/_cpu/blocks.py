@@ -95,3 +95,53 @@ def mover(layout: str, alone: bool = False) -> Mover:
         return types.none, emit
 
     return Mover(operation(load), operation(store), operation(prefetch))
+
+
+class Packer(NamedTuple):
+    #: `(kind, array, index, row stride, order, position) -> vector`
+    load: Callable[..., Any]
+    #: `(array, index, row stride, order, position, vector)`
+    store: Callable[..., Any]
+    #: As `load`.
+    prefetch: Callable[..., Any]
+
+
+@cache
+def packer(lanes: int, rows: int, permuted: bool) -> Packer:
+    """Moves the `rows` whole rows from a position on in one vector. Unless `permuted`, they are neighbours."""
+    size = lanes if permuted else lanes * rows
+
+    def addresses(builder: Any, pointer: Any, at: Any, stride: Any, order: Any, position: Any) -> Iterator[Any]:
+        for each in range(rows if permuted else 1):
+            row = builder.add(position, position.type(each))
+            row = builder.load(builder.gep(order, [row])) if permuted else row
+            yield vector_address(
+                builder, pointer, builder.add(at, builder.mul(builder.sext(row, at.type), stride)), size
+            )
+
+    def load(kind: Vector, array: Pointer, index: Any, stride: Any, order: Pointer, position: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, *values: Any) -> Any:
+            parts = [builder.load(address, align=1) for address in addresses(builder, *values)]
+            while len(parts) > 1:
+                picks = ir.VectorType(_WORD, count := 2 * parts[0].type.count)([*map(_WORD, range(count))])
+                parts = [builder.shuffle_vector(*parts[at : at + 2], picks) for at in range(0, len(parts), 2)]
+            return cast(builder, shuffle(builder, parts[0], range(kind.lanes), kind.held), array.element, kind.element)
+
+        return kind, emit
+
+    def store(array: Pointer, index: Any, stride: Any, order: Pointer, position: Any, vector: Vector) -> Any:
+        def emit(context: Any, builder: Any, *values: Any) -> None:
+            stored = cast(builder, values[-1], vector.element, array.element)
+            for at, address in enumerate(addresses(builder, *values[:-1])):
+                builder.store(shuffle(builder, stored, range(at * size, (at + 1) * size), size), address, align=1)
+
+        return types.none, emit
+
+    def prefetch(kind: Vector, array: Pointer, index: Any, stride: Any, order: Pointer, position: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, *values: Any) -> None:
+            for address in addresses(builder, *values):
+                emit_prefetch(builder, address, size * array.element.itemsize)
+
+        return types.none, emit
+
+    return Packer(operation(load), operation(store), operation(prefetch))

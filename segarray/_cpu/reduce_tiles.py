@@ -27,6 +27,8 @@ from .tile_kernels import NOTES, PANEL, join_kernel, state_kind, tile_kernel
 _REGISTER_BYTES = 512
 #: The rows of a narrow array that share one vector, by its width.
 _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
+#: Shorter segments, on average, would leave most of such a vector idle.
+_LEAST_COLLECTED_ROWS = 4
 #: On fewer cells, reading planes side by side would not repay a kernel of its own. Permuted ones must stay in cache.
 _FEW_CELLS, _CACHED_BYTES = 1 << 15, 1 << 20
 
@@ -80,7 +82,10 @@ def plan(
             steps = outer_stride, result_rows, segments if given.by_segment else rows
         blocks = width // span * -(-span // lanes)
         streams = row_stride == width and not permuted and not gathers and group == 1
-        pack = _PACKED_ROWS.get(width, 1) if streams else 1
+        # Collecting scattered rows in a vector pays where there is much to compute, but hides their numbers.
+        collects = permuted and group == 1 and not (plain or gathers or variant.reduction.locates)
+        collects = collects and rows >= _LEAST_COLLECTED_ROWS * segments
+        pack = _PACKED_ROWS.get(width, 1) if streams or collects else 1
         reader = replace(given, lanes=lanes, layout=layout, pack=pack, permuted=permuted, shares_weights=repeats[0] > 1)
         kernel = tile_kernel(variant, reader, blocks == 1, span == width)
         joiner = reader if variant.form else Reader(variant.data, variant.accumulator, lanes, layout)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._types import DType, at_least_float32
-from .blocks import mover
-from .vectors import Vector, convert, first_lanes, halves, if_same, load, multiply, prefetch, splat, spread, store
+from .blocks import mover, packer
+from .vectors import Vector, convert, first_lanes, halves, if_same, load, multiply, splat, spread
 
 Function = Callable[..., Any]
 
@@ -87,7 +87,7 @@ class Reader:
     accumulator: DType
     lanes: int = 1
     layout: str = "whole"
-    #: The rows in one vector, which must be neighbours in memory.
+    #: The rows in one vector. Unless they are permuted, they must be neighbours in memory.
     pack: int = 1
     permuted: bool = False
     #: The dtypes of indices into the data and of weights, where there are any.
@@ -149,19 +149,23 @@ class Reader:
         packed_kind, row_kind = Vector(self.accumulator, lanes * pack), Vector(self.accumulator, lanes)
         (read, _, _), fetch = mover(self.layout), mover(self.layout, scattered).prefetch
         weight_kind, read_weight = self._weight_reader(self.accumulator, self.shares_weights)
+        read_rows, _, fetch_rows = packer(lanes, pack, permuted)
         terms_kind, fold = Vector(identity.dtype, lanes * pack), _folder(combine, pack)
 
         def sweep(run: Run, known: Any) -> Any:
             position, terms = run.start, splat(terms_kind, identity)
             if packs:
                 while position < run.end and position + pack <= run.limit:
-                    at = position * lanes
+                    stride = run.row_stride if permuted else lanes
                     if fetches:
-                        prefetch(packed_kind, run.data, run.source + at + run.ahead * lanes)
-                    packed = load(packed_kind, run.data, run.source + at)
+                        later = min(position + run.ahead, run.limit - pack) if permuted else position + run.ahead
+                        fetch_rows(packed_kind, run.data, run.source, stride, run.order, later)
+                    packed = read_rows(packed_kind, run.data, run.source, stride, run.order, position)
                     if weighted:
-                        packed = weigh(packed, load(packed_kind, run.weights, run.weight_source + at))
-                    kept = first_lanes(term(packed, position, known), run.end * lanes - at, splat(terms, identity))
+                        others = read_rows(packed_kind, run.weights, run.weight_source, lanes, run.order, position)
+                        packed = weigh(packed, others)
+                    count = (run.end - position) * lanes
+                    kept = first_lanes(term(packed, position, known), count, splat(terms, identity))
                     terms = combine(terms, kept)
                     position += pack
                 total = fold(terms)
@@ -198,18 +202,20 @@ class Reader:
         """
         lanes, pack, permuted, packs = self.lanes, self.pack, self.permuted, self.pack > 1
         packed_kind, row_kind = Vector(self.accumulator, lanes * pack), Vector(self.accumulator, lanes)
-        weighted, packed_weights = self.weights is not None, row_kind if self.by_segment else packed_kind
-        read, write, _ = mover(self.layout)
+        weighted, by_segment = self.weights is not None, self.by_segment
+        (read, write, _), (read_rows, write_rows, _) = mover(self.layout), packer(lanes, pack, permuted)
 
         def rewrite(run: Run, known: Any, result: Any, target: int, width: int, step: int) -> None:
             position = run.start
             if packs:
                 while position < run.end and position + pack <= run.limit:
-                    packed = others = load(packed_kind, run.data, run.source + position * lanes)
-                    if weighted:
-                        at = run.weight_source + position * run.weight_stride
-                        others = spread(packed, load(packed_weights, run.weights, at))
-                    store(result, target + position * lanes, term(packed, others, known))
+                    stride = run.row_stride if permuted else lanes
+                    packed = others = read_rows(packed_kind, run.data, run.source, stride, run.order, position)
+                    if by_segment:
+                        others = spread(packed, load(row_kind, run.weights, run.weight_source))
+                    elif weighted:
+                        others = read_rows(packed_kind, run.weights, run.weight_source, lanes, run.order, position)
+                    write_rows(result, target, lanes, run.order, position, term(packed, others, known))
                     position += pack
             while position < run.end:
                 row = run.order[position] if permuted else position

@@ -34,7 +34,7 @@ _NARROW, _BAND = 8, 512
 _VALUE, _INDEX, _SLOT, _CELL = range(4)
 _TASKS_PER_THREAD = 4
 #: With this many cells to a value, only the cells that indices name are visited.
-_SPARSE = 4
+_SPARSE = 8
 #: With this many values to a cell, and in all, whole rows that share an index are reduced by segment first.
 _CROWDED, _MANY_VALUES = 4, 1 << 18
 

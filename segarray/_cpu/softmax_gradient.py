@@ -84,6 +84,9 @@ def gradient_kernel(variant: Variant) -> Address:
                                     )
                                     if not streams:
                                         prefetch(kind, shifted(result, at[RESULT]), 0)
+                                    elif not along:
+                                        prefetch(kind, shifted(x, at[X] + ahead), 0)
+                                        prefetch(kind, shifted(cotangent, at[COTANGENT] + ahead), 0)
                                     y = read_y(kind, x, at[X], lane_strides[X], left)
                                     value = summand(
                                         y, read_cotangent(kind, cotangent, at[COTANGENT], lane_strides[COTANGENT], left)
@@ -101,6 +104,11 @@ def gradient_kernel(variant: Variant) -> Address:
                             known = (convert(sum_kind, total),)
                             for position in range(start, stop, step):
                                 at, left = moved(origin, strides, position), end - position if along else end_row - row
+                                if streams and not along:
+                                    later = moved(at, strides, positions_ahead)
+                                    prefetch(kind, shifted(x, later[X]), 0)
+                                    prefetch(kind, shifted(cotangent, later[COTANGENT]), 0)
+                                    prefetch(kind, shifted(result, later[RESULT]), 0)
                                 y = read_y(kind, x, at[X], lane_strides[X], left)
                                 g = read_cotangent(kind, cotangent, at[COTANGENT], lane_strides[COTANGENT], left)
                                 value = multiply(term(y, g, known), factor)
