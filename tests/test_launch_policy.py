@@ -36,6 +36,7 @@ SIZES = {
     "many batches": (100_000, 1000, 1, "float32", 10),
     "many short batches": (1_000_000, 20, 4, bfloat16, 3),
     "many wide batches": (512, 2048, 64, "float16", 16),
+    "long batches, mostly of single rows": (3, 120_000_000, 1, "float16", 118_000_000),
     "most rows": (1, SIZE_LIMIT, 1, "int8", 1_000_000),
     "most wide rows": (1, SIZE_LIMIT, 16, bfloat16, 1_000_000),
     "most segments": (1, SIZE_LIMIT, 1, "float32", SIZE_LIMIT),
@@ -57,6 +58,17 @@ def test_scratch_is_bounded(size, reduction):
     bound = 24 * rows + 8 * batches * count * width + data_bytes // 20 + 4_000_000
     assert max(program.scratch_bytes for program in gpu.programs) <= bound
     assert not any(program.copies for program in gpu.programs)
+
+
+@pytest.mark.parametrize("function", [sa.segment_sum, sa.unsorted_segment_mean, sa.segment_max])
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("batches", [3, 11, 100])
+@pytest.mark.parametrize("count", [1000, 20_000_000, 50_000_000, 95_000_000])
+def test_the_scratch_of_batches_that_lie_side_by_side_is_bounded(function, dtype, batches, count):
+    gpu, rows = Gpu(), 50_000_000
+    function(gpu.array((rows, batches), dtype).transposed(), gpu.array(rows, "int64"), count, axis=1)
+    data_bytes = batches * rows * np.dtype(dtype).itemsize
+    assert gpu.programs[0].scratch_bytes <= 24 * rows + 8 * batches * count + data_bytes // 20 + 4_000_000
 
 
 def test_transposed_views_that_repeat_their_cells_are_not_copied():

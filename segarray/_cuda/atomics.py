@@ -108,7 +108,7 @@ def _cells(rows: Rows, repeatable: bool, cache_bytes: int, turned: bool) -> Cell
 
 def _fit(rows: Rows, cells: Cells, repeatable: bool) -> bool:
     scratch_limit = 24 * rows.rows + 8 * rows.outer * rows.segments * rows.width + (2 << 20)
-    scratch = cells.size * (1 + cells.exact - cells.direct) + 4 * rows.segments * repeatable
+    scratch = rows.held + cells.size * (1 + cells.exact - cells.direct) + 4 * rows.segments * repeatable
     return scratch <= scratch_limit and max(cells.keys, _items(rows, cells)) < 1 << 31
 
 

@@ -24,8 +24,11 @@ def reduce_by_ids(program: Program, rows: Rows, ids: Operand, repeatable: bool) 
         return
     cache_bytes = program.device.cache_bytes
     suits_atomics = not rows.is_empty and atomics.suit(rows, cache_bytes, repeatable)
-    if suits_atomics and not repeatable and not atomics.lose_on_sorted_ids(rows, cache_bytes):
-        return atomics.reduce(program, rows, ids)
+    if suits_atomics and not repeatable:
+        with_offsets = rows._replace(held=rows.held + 4 * rows.segments)
+        if not (atomics.lose_on_sorted_ids(rows, cache_bytes) and atomics.suit(with_offsets, cache_bytes, False)):
+            return atomics.reduce(program, rows, ids)
+        rows = with_offsets
     offsets = program.scratch(4 * (rows.segments + 2))
     state = grouping.state_of(offsets, rows.segments)
     if suits_atomics and not repeatable:
@@ -80,7 +83,10 @@ def _has_batches_side_by_side(primitive: SegmentReduce, data: Layout) -> bool:
     if primitive.outer == 1 or not affine.is_transposed(data):
         return False
     strides = data.strides_as(primitive.outer, primitive.rows, primitive.inner)
-    is_long = primitive.rows >= _LEAST_SWAPPED_ROWS and 0 < primitive.num_segments <= 2 * primitive.rows
+    # Beside bytes, a second result of 8-byte cells leaves no scratch for the tiles of many segments.
+    widens = primitive.results[0].dtype.itemsize >= 8 * data.dtype.itemsize
+    most_segments = primitive.rows // 2 if widens else 2 * primitive.rows
+    is_long = primitive.rows >= _LEAST_SWAPPED_ROWS and 0 < primitive.num_segments <= most_segments
     return strides is not None and strides[0] == 1 and is_long
 
 
@@ -96,7 +102,8 @@ def plan_reduce(program: Program, primitive: SegmentReduce, data: Operand, *othe
         shape = rows.outer, rows.segments, rows.width
         target, layout = program.temporary(shape[::-1], rows.result)
         rows = rows._replace(outer=rows.width, width=rows.outer, strides=rows.strides[::-1], target=target)
-        rows = rows._replace(mask=rows.mask and rows.mask._replace(repeat=rows.width))
+        mask = rows.mask and rows.mask._replace(repeat=rows.width)
+        rows = rows._replace(mask=mask, held=layout.size * rows.result.itemsize)
     _reduce(program, rows, ids, offsets, order, primitive.partial, primitive.repeatable)
     if swaps:
         turned = Operand(target, layout._replace(shape=shape, strides=layout.strides[::-1]))

@@ -108,6 +108,8 @@ class Rows(NamedTuple):
     strict: bool = False
     #: The caller expects the ids to be in no order.
     shuffled: bool = False
+    #: Bytes of scratch that the call holds already, which count towards its bound.
+    held: int = 0
 
     @property
     def is_empty(self) -> bool:
