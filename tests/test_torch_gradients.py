@@ -152,9 +152,10 @@ def test_ties_share_evenly(target, function):
     assert jacfwd(function)(target.floats([0, 0, -1])).ravel().tolist() == [0.5, 0.5, 0]
 
 
-def test_a_tiny_factor_does_not_swamp_a_products_second_derivative(target):
+@pytest.mark.parametrize("product", [torch.autograd.functional.vhp, torch.autograd.functional.hvp])
+def test_a_tiny_factor_does_not_swamp_a_products_second_derivative(target, product):
     x = torch.tensor([[1e-20, 2], [2, 3], [3, -1e-20]], dtype=torch.float64, device=target.device)
-    _, curve = torch.autograd.functional.vhp(lambda x: sa.segment_prod(x, [0, 0, 0]).sum(), x, torch.ones_like(x))
+    _, curve = product(lambda x: sa.segment_prod(x, [0, 0, 0]).sum(), x, torch.ones_like(x))
     assert_close(curve, x.new_tensor([[5, 3], [3, 2], [2, 5]]))
 
 

@@ -136,8 +136,9 @@ def _product_hessian(rows: _Rows) -> Step:
         # A term survives only if no zero is left once two cells are taken out.
         ratios, at_zeros = xp.where(is_zero, 0, v / plain), xp.where(is_zero, v, 0)
         lone = xp.where(other_zeros == 1, sum_of_others(at_zeros), 0)
-        # The least cell's ratio could swamp the rest, so it is summed apart.
-        sums = sum_of_others(xp.where(is_least, ratios, 0)) + sum_of_others(xp.where(is_least, 0, ratios))
+        # The least cell's ratio could swamp the rest, and in the transpose so could its slope. Both are summed apart.
+        among_least, of_least = sum_of_others(xp.where(is_least, ratios, 0)), rows.total(xp.where(is_least, ratios, 0))
+        sums = xp.where(is_least, among_least, of_least) + sum_of_others(xp.where(is_least, 0, ratios))
         return others * xp.where(other_zeros == 0, sums, lone)
 
     return hessian
