@@ -39,6 +39,24 @@ print(hashlib.sha256(b"".join(sa.softmax(x, axis).tobytes() for axis in (0, 1, N
     assert run(script, NUMBA_NUM_THREADS="1") == run(MANY_CORES + script, NUMBA_NUM_THREADS="19")
 
 
+def test_the_indices_of_dropped_rows_change_no_bits(run):
+    script = """
+rng = np.random.default_rng(0)
+table, ids, indices = rng.standard_normal(7000, np.float32), *rng.integers(0, [[125_000], [7000]], (2, 100_000))
+ids[500] = -1
+expected = sa.gather_reduce(table, indices, ids, 125_000, reduce="mean")
+indices[500] = 7000
+print((sa.gather_reduce(table, indices, ids, 125_000, reduce="mean") == expected).all())
+indices[501] = 7000
+try:
+    sa.gather_reduce(table, indices, ids, 125_000, reduce="mean")
+except IndexError:
+    print("raised")
+"""
+    for threads in "1", "2":
+        assert run(MANY_CORES + script, NUMBA_NUM_THREADS=threads) == ["True", "raised"]
+
+
 def test_gradients_have_the_same_bits_on_one_and_two_threads(run):
     script = """
 import hashlib, torch

@@ -164,7 +164,10 @@ def table_kernel(variant: Variant, options: Options) -> Address:
                                 if gathers:
                                     index = np.int64(indices[row])
                                     if np.uint64(index) >= np.uint64(bound):
-                                        fault[0], index = 1, np.int64(0)
+                                        index = np.int64(0)
+                                        # Whether a dropped row comes this far depends on the threads.
+                                        if bucket(ids[row] - low, size) < size:
+                                            fault[0] = 1
                                 source, cell, column = index * row_stride, slot * pitch, 0
                                 while wide and column + LONG <= width:
                                     block = load(long_kind, own_data, source + column)
