@@ -101,6 +101,24 @@ for _ in range(2):
     assert run(MANY_CORES + script, NUMBA_NUM_THREADS="2") == ["True", "1", "True", "0"] * 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are the threads of torch used")
+def test_torch_works_in_a_child_forked_after_a_call_on_tensors(run):
+    script = """
+import signal, torch
+torch.set_num_threads(2)
+data, ids = torch.from_numpy(np.ones((100_000, 16), "f4")), torch.from_numpy(np.arange(100_000) // 10)
+for _ in range(2):
+    sums = sa.segment_sum(data, ids, 10_000)
+    if not os.fork():
+        signal.alarm(20)
+        print(int((sums + 1).sum()), flush=True)
+        os._exit(0)
+    os.wait()
+print(int((sums + 1).sum()), torch.get_num_threads())
+"""
+    assert run(MANY_CORES + script, NUMBA_NUM_THREADS="2") == [*["1760000"] * 3, "2"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is memory kept")
 def test_a_large_result_is_reused_only_once_its_last_view_is_gone():
     x = np.broadcast_to(np.float32(1), (3000, 3000))

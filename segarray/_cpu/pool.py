@@ -31,6 +31,8 @@ BYTES_PER_THREAD = 1 << 17
 _LOOKS = 1000
 #: Linux's flag for a process that was forked and has started no other program since.
 _FORKED = 0x40
+#: OpenMP's way to end its threads and keep its settings.
+_SOFT_PAUSE = 1
 #: A team waits for every member, so on busy cores each call loses time slices. It is then shunned for a while.
 _STALL_S, _SHUNNED_S = 0.003, 0.2
 _stalled_at = -math.inf
@@ -231,6 +233,13 @@ def _openmp_team() -> int:
     return 0
 
 
+def _dismiss_team() -> None:
+    """A child would wait for ever for the threads of a team that a kernel began. The next job starts new ones."""
+    if _openmp_team.cache_info().currsize and _openmp_team():
+        with suppress(AttributeError):
+            ctypes.CDLL(None).omp_pause_resource_all(_SOFT_PAUSE)
+
+
 def _staffed_board() -> Any:
     if (board := _boards.get(0)) is not None:
         return board
@@ -255,4 +264,4 @@ _NO_BOARD = np.zeros(0, INT64)
 #: One entry, which of several first callers only one can set.
 _boards: dict[int, Any] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+    os.register_at_fork(before=_dismiss_team, after_in_child=_forget_threads)
