@@ -119,6 +119,18 @@ print(int((sums + 1).sum()), torch.get_num_threads())
     assert run(MANY_CORES + script, NUMBA_NUM_THREADS="2") == [*["1760000"] * 3, "2"]
 
 
+def test_every_thread_flushes_subnormals_if_the_caller_does(run):
+    script = """
+import torch
+data, ids = np.full((1_000_000, 16), 1e-41, np.float32), np.arange(1_000_000) // 2
+for flushes in False, True, False:
+    torch.set_flush_denormal(flushes)
+    for x in data, torch.from_numpy(data):
+        print(np.mean(np.asarray(sa.segment_sum(x, ids, 500_000)).view(np.int32) == 0))
+"""
+    assert run(MANY_CORES + script, NUMBA_NUM_THREADS="2") == ["0.0", "0.0", "1.0", "1.0", "0.0", "0.0"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is memory kept")
 def test_a_large_result_is_reused_only_once_its_last_view_is_gone():
     x = np.broadcast_to(np.float32(1), (3000, 3000))

@@ -41,6 +41,8 @@ _shares_team = ContextVar("shares_team", default=False)
 #: A job is these words, and then the kernel's other arguments.
 _BOARD, _TEAM, _KERNEL, _HELPERS, _NEXT_TASK, _END_TASK, _ARGUMENTS = range(7)
 _JOB_WORDS = 48
+#: After them comes the caller's floating-point mode, with room for any platform's `fenv_t`.
+_MODE_WORDS = 16
 #: The board is these words, and then for each worker whether it sleeps, and its lock.
 _IS_TAKEN, _JOB, _SEATS, _DONE, _WORKERS = range(5)
 
@@ -60,7 +62,10 @@ register_model(_Job)(models.PointerModel)
 @unbox(_Job)
 def _unbox_job(kind: Any, job: Any, unboxer: Any) -> Any:
     builder, api = unboxer.builder, unboxer.pyapi
-    words, array_type = cgutils.alloca_once(builder, _LONG, _JOB_WORDS), api.get_type(api.tuple_getitem(job, 0))
+    words, array_type = (
+        cgutils.alloca_once(builder, _LONG, _JOB_WORDS + _MODE_WORDS),
+        api.get_type(api.tuple_getitem(job, 0)),
+    )
     get_item, is_subtype = (
         cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [api.pyobj, second]), name)
         for name, result, second in (
@@ -93,6 +98,31 @@ def _emit_kernel_call(builder: Any, job: Any) -> None:
     _emit_call(builder, builder.load(at[_KERNEL]), room, room, at[_NEXT_TASK], *map(builder.load, at[_ARGUMENTS:]))
 
 
+def _emit_mode(builder: Any, name: str, words: Any) -> None:
+    signature = ir.FunctionType(ir.IntType(32), [words.type])
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [words])
+
+
+def _emit_help(builder: Any, job: Any) -> None:
+    """In the caller's mode, or the threads would disagree on whether to flush subnormals."""
+    _emit_mode(builder, "fegetenv", own := cgutils.alloca_once(builder, _LONG, _MODE_WORDS))
+    _emit_mode(builder, "fesetenv", builder.gep(job, [_LONG(_JOB_WORDS)]))
+    _emit_kernel_call(builder, job)
+    _emit_mode(builder, "fesetenv", own)
+
+
+@operation
+def _note_mode(job: Pointer) -> Any:
+    return types.none, lambda _, builder, words: _emit_mode(
+        builder, "fegetenv", builder.gep(words, [_LONG(_JOB_WORDS)])
+    )
+
+
+@operation
+def _help(job: Pointer) -> Any:
+    return types.none, lambda context, builder, words: _emit_help(builder, words)
+
+
 @operation
 def _call(job: Pointer) -> Any:
     return types.none, lambda context, builder, words: _emit_kernel_call(builder, words)
@@ -107,7 +137,7 @@ def _call_on_team(job: Pointer) -> Any:
         member.linkage, inside = "internal", ir.IRBuilder(member.append_basic_block())
         seats = inside.atomic_rmw("sub", inside.gep(member.args[0], [_LONG(_HELPERS)]), _LONG(1), "monotonic")
         with inside.if_then(inside.icmp_signed(">=", seats, _LONG(0))):
-            _emit_kernel_call(inside, member.args[0])
+            _emit_help(inside, member.args[0])
         inside.ret_void()
         _emit_call(builder, builder.load(builder.gep(words, [_LONG(_TEAM)])), member, words, _LONG(0), _LONG(0))
 
@@ -147,6 +177,8 @@ def _launcher() -> Kernel:
     def launch(job: Any) -> None:
         """A caller that finds the board taken works alone, as the other cores are busy anyway."""
         board, helpers = _words_at(job[_BOARD]), job[_HELPERS]
+        if helpers > 0:
+            _note_mode(job)
         if job[_TEAM]:
             _call_on_team(job)
             return
@@ -173,7 +205,7 @@ def _serve(tasks: Any, board: Any, asleep: int) -> None:
     while True:
         looks += 1
         if _read(board, _SEATS) > 0 and _add(board, _SEATS, -1) > 0:
-            _call(_words_at(board[_JOB]))
+            _help(_words_at(board[_JOB]))
             _add(board, _DONE, 1)
             looks = 0
         elif looks < _LOOKS:
