@@ -87,6 +87,14 @@ def test_cells_are_gathered_in_blocks_around_bad_indices(shape, axis):
     np.testing.assert_array_equal(sa.take_along_axis(x, indices - bad * shape[axis], axis=axis), expected)
 
 
+def test_long_rows_are_copied_whole_and_summed_in_tiles():
+    rng = np.random.default_rng(0)
+    table, indices = rng.integers(-9, 9, (23, 603)).astype(np.float32), rng.integers(-1, 23, 2000)
+    rows = sa.take(table, indices, axis=0, mode="skip", fill_value=7)
+    np.testing.assert_array_equal(rows, np.where(indices[:, None] < 0, 7, table[indices]))
+    np.testing.assert_array_equal(sa.segment_sum(rows, indices, 23), table * np.bincount(indices + 1)[1:, None])
+
+
 @pytest.mark.parametrize("shape", [(9001, 2, 1), (901, 17, 1), (301, 3, 2), (77, 5, 9)])
 def test_small_planes_share_a_tile_of_a_scatter(shape):
     rng = np.random.default_rng(0)

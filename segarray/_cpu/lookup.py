@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from numba.core import cgutils, types
 
 from .._primitives import Lookup, SegmentBroadcast, SegmentIds, Take
 from .._types import INT32, INT64, UINT8, DType, Shape, Spec
@@ -34,6 +34,8 @@ _DISTANT_BYTES = 1 << 19
 _DISTANT_PIECE_BYTES = 1 << 22
 #: The part of `x` that a line picks from is fetched at least this far ahead.
 _FETCHED_BYTES = 2048
+#: The C library copies cells this long faster from the cache, as it need not read the lines that it overwrites.
+_LONG_CELL = 2048
 #: Indices are checked this many at a time.
 _BLOCK = 8
 #: Shorter lines are walked as one, up to this many cells.
@@ -54,6 +56,11 @@ def _fetch_block(x: Pointer, starts: Pointer, indices: Pointer, stride: Any) -> 
             emit_prefetch(builder, cell, 1)
 
     return types.none, emit
+
+
+@operation
+def _copy_bytes(target: Pointer, source: Pointer, count: Any) -> Any:
+    return types.none, lambda context, builder, *values: cgutils.raw_memcpy(builder, *values, 1)
 
 
 def _block_copier(piece: int, pieces: int) -> Callable[..., Any]:
@@ -104,6 +111,7 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
         line_strides, column_strides = strides_of(walk)
         strides = (0, index_size, piece if pieces == 1 else cell, 0, 0) if dense else column_strides
         last, is_bad = 0 if pieces == 1 else cell - piece, False
+        is_long = cell >= _LONG_CELL and bound * abs(axis_stride) <= _DISTANT_PIECE_BYTES
         for task in tasks:
             for tile in tiles_of(walk, task):
                 plane, first_line, end_line, first, end = locate(walk, tile)
@@ -155,6 +163,9 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
                                 at[_X] + index * axis_stride + (starts[each * starts_step] if dense else 0),
                                 0,
                             )
+                            if pieces == 3 and is_long:
+                                _copy_bytes(shifted(result, at[_RESULT]), shifted(x, source), cell)
+                                continue
                             while done < (last if pieces == 3 else pieces - 1):
                                 if distant and not dense:
                                     prefetch(kind, x, later + done)

@@ -34,6 +34,8 @@ _ROWS_PER_SLOT = 32
 _NEAR_BYTES, _CACHED_BYTES, _SHARED_BYTES = 1 << 15, 1 << 19, 1 << 22
 #: Rows up to this size gain more from skipping the sort than they lose to a table in the shared cache.
 _SMALL_ROW_BYTES = 128
+#: Sorting the numbers of longer rows costs nothing beside reading them, and tiles keep their totals in registers.
+_LONG_ROW_BYTES = 1024
 #: Each window of ids in no order reads them all.
 _MOST_WINDOWS = 8
 _SEGMENTS_PER_MERGE = 2048
@@ -72,6 +74,8 @@ def plan(
     table_bytes, work = segments * slot_bytes, rows * (row_bytes + 16)
     short = width <= NARROW and FEW_ROWS < rows < _SHORT_SEGMENT * segments
     if width > NARROW and table_bytes > (_SHARED_BYTES if row_bytes <= _SMALL_ROW_BYTES else _CACHED_BYTES):
+        return None
+    if row_bytes > _LONG_ROW_BYTES and rows * row_bytes > _SHARED_BYTES:
         return None
     if outer >= NARROW and layout == "whole" and not short:  # Many planes share the cost of one sort.
         return None
