@@ -9,12 +9,15 @@ from .._primitives import Affine
 from .._types import BOOL, FLOATS, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
 from .compiler import Address, compile_kernel
+from .copies import LONG_WALK, untransposed
 from .memory import Array
 from .strided import locate, moved, native, strides_of, tiles_of
 from .vectors import Vector, add, convert, multiply, multiply_add
 
 _X, _A, _B, _RESULT = range(4)
 _VECTOR_BYTES, _MOST_LANES = 128, 32
+#: Cells a multiple of this apart fall into a few sets of the cache, and push each other out.
+_CLASHING_STRIDE = 512
 
 
 @cache
@@ -55,6 +58,7 @@ def plan(primitive: Affine, *inputs: Spec) -> Callable[..., None]:
     work = math.prod(shape) * (dtype.itemsize + inputs[_X].dtype.itemsize)
     specs = *inputs, *primitive.results
     dtypes = tuple(spec.dtype for spec in specs)
+    has_long_rows = math.prod(inputs[_X].shape[-1:]) >= LONG_WALK
 
     @lru_cache(maxsize=16)
     def for_layout(*strides: Shape) -> tuple[Address, Array, range]:
@@ -65,7 +69,8 @@ def plan(primitive: Affine, *inputs: Spec) -> Callable[..., None]:
         return _affine_kernel(primitive.product, primitive.compute, dtypes, spacings), walk, tasks
 
     def affine(x: Array, a: Array, b: Array, result: Array) -> None:
-        x, a, b = native(x), native(a), native(b)
+        clashes = has_long_rows and x.strides[-1] % _CLASHING_STRIDE == 0
+        x, a, b = untransposed(x) if clashes else native(x), native(a), native(b)
         kernel, walk, tasks = for_layout(x.strides, a.strides, b.strides)
         pool.run(kernel, tasks, work, x, a, b, result, walk)
 

@@ -13,7 +13,7 @@ from .._types import INT64, DType, Shape
 from . import memory, pool, strided
 from .compiler import Address, Pointer, compile_kernel
 from .memory import Array
-from .strided import UNIT_AXIS, locate, moved, shifted, strides_of, tiles_of
+from .strided import UNIT_AXIS, locate, moved, native, shifted, strides_of, tiles_of
 from .vectors import Vector, operation
 
 _SOURCE, _TARGET = range(2)
@@ -24,6 +24,8 @@ _ZIPS = [[half + lane // 2 + lane % 2 * _LANES for lane in range(_LANES)] for ha
 _FEW_CELLS = 1 << 15
 #: A tile is so many bytes along each array's own lines, which keeps it in cache.
 _SOURCE_RUN, _TARGET_RUN = 512, 2048
+#: A kernel that walks this many cells across a transposed array loses more to the cache than a copy costs.
+LONG_WALK = 128
 
 
 @operation
@@ -114,3 +116,12 @@ def dense(array: Any) -> Any:
     if array is None or (array.flags.c_contiguous and array.dtype.isnative):
         return array
     return copy(array, memory.empty(array.shape, array.dtype.newbyteorder("=")))
+
+
+def untransposed(array: Array) -> Array:
+    """In the machine's byte order, and dense if it is large and an earlier axis holds its neighbours in memory."""
+    if array.size < _FEW_CELLS or min(map(abs, array.strides)) != array.itemsize:
+        return native(array)
+    # Kernels read a few interleaved lines as fast as they can be copied.
+    is_narrow = min(array.shape[-1], abs(array.strides[-1]) // array.itemsize) < _LANES
+    return native(array) if is_narrow else dense(array)

@@ -22,14 +22,15 @@ from .._primitives import (
     SegmentCount,
     SegmentIds,
 )
-from .._types import BOOL, INT32, SIZE_LIMIT, Spec
+from .._types import BOOL, INT32, SIZE_LIMIT, DType, Spec
 from . import pool
 from .compiler import Address, compile_kernel
+from .copies import dense
 from .faults import spoiling
 from .ids import check_indices, dense_ids, id_dtype
 from .memory import Array
 from .sort import find_offsets, sort_rows
-from .vectors import Vector, splat, store
+from .vectors import Vector, load, splat, store, subtract
 
 _ROWS_PER_TASK = 1 << 14
 #: A segment's rows are labelled so many at once, and the next segments put the spare ones right.
@@ -111,6 +112,28 @@ def keep_rows(offsets: Array, order: Array | None, where: Array, rows: int) -> t
         order is not None,
     )
     return new_offsets, new_order
+
+
+@cache
+def _lengths_kernel(dtype: DType) -> Address:
+    kind = Vector(INT32, _SPILL)
+
+    def measure(tasks: Any, offsets: Any, lengths: Any, segments: int) -> None:
+        for task in tasks:
+            segment, end = task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, segments)
+            while segment + _SPILL <= end:
+                store(lengths, segment, subtract(load(kind, offsets, segment + 1), load(kind, offsets, segment)))
+                segment += _SPILL
+            for rest in range(segment, end):
+                lengths[rest] = offsets[rest + 1] - offsets[rest]
+
+    return compile_kernel(measure, (), offsets=INT32, lengths=dtype)
+
+
+def write_lengths(offsets: Array, lengths: Array) -> None:
+    """NumPy would widen the differences through a buffer, on one thread."""
+    tasks = range(-(-lengths.size // _ROWS_PER_TASK))
+    pool.run(_lengths_kernel(lengths.dtype), tasks, 12 * lengths.size, dense(offsets), lengths, lengths.size)
 
 
 def plan_ids(primitive: GroupIds, spec: Spec) -> Callable[..., None]:

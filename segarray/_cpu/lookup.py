@@ -16,7 +16,7 @@ from .._primitives import Lookup, SegmentBroadcast, SegmentIds, Take
 from .._types import INT32, INT64, UINT8, DType, Shape, Spec
 from . import pool, strided
 from .compiler import Address, Pointer, compile_kernel
-from .copies import dense
+from .copies import LONG_WALK, dense, untransposed
 from .group import plan_row_ids
 from .ids import check_indices, id_dtype
 from .memory import Array
@@ -36,6 +36,8 @@ _DISTANT_PIECE_BYTES = 1 << 22
 _FETCHED_BYTES = 2048
 #: The C library copies cells this long faster from the cache, as it need not read the lines that it overwrites.
 _LONG_CELL = 2048
+#: In a column-major table of this many rows, no two cells of a row share a cache line.
+_MANY_ROWS = 32
 #: Indices are checked this many at a time.
 _BLOCK = 8
 #: Shorter lines are walked as one, up to this many cells.
@@ -197,7 +199,10 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
     index_rank = len(indices.shape) if isinstance(primitive, Take) else 1
     later_axes = len(x.shape) - axis - 1 if isinstance(primitive, Take) else 0
     # Such a table is read often enough to repay a copy that brings the cells of each row together.
-    rereads_rows = later_axes and x.shape[-1] > 2 and 0 < 2 * bound <= math.prod(indices.shape)
+    picks = math.prod(indices.shape)
+    rereads_rows = later_axes and x.shape[-1] > 2 and (0 < 2 * bound <= picks or _MANY_ROWS <= bound <= 3 * picks)
+    walks_lines = axis == len(x.shape) - 1 and bound >= LONG_WALK and math.prod(shape) >= math.prod(x.shape)
+    readable = untransposed if walks_lines else native
 
     @lru_cache(maxsize=16)
     def for_layout(x_strides: Shape, index_strides: Shape) -> tuple[Address, range, int, tuple[Any, ...]]:
@@ -246,7 +251,7 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
         return kernel, tasks, cells * (2 * cell + 8), (walk, fill, fill is not None, *sizes)
 
     def lookup(x: Array, indices: Array, result: Array) -> None:
-        x, indices = dense(x) if rereads_rows and abs(x.strides[-1]) > x.itemsize else native(x), native(indices)
+        x, indices = dense(x) if rereads_rows and x.strides[-1] not in (0, x.itemsize) else readable(x), native(indices)
         if not fresh:
             check(indices)
         kernel, tasks, work, arguments = for_layout(x.strides, indices.strides)

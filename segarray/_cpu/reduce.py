@@ -14,7 +14,7 @@ from .._types import COMPLEX_PARTS, INT32, DType, Spec
 from . import memory, reduce_tables, reduce_tiles
 from .arithmetic import PLAIN, Variant
 from .copies import copy, dense
-from .group import checked, grouping_of, is_permuted, keep_rows
+from .group import checked, grouping_of, is_permuted, keep_rows, write_lengths
 from .ids import dense_ids, wrapped_ids
 from .memory import Array
 
@@ -31,6 +31,12 @@ def _as_planes(data: Array, shape: tuple[int, int, int]) -> Array | None:
     except ValueError:
         return None
     return None if any(stride % data.itemsize for stride in view.strides) else view
+
+
+def _is_column_major(planes: Array) -> bool:
+    """Whether the neighbours in memory lie along the first axis longer than 1, and not along the columns."""
+    outer, _, inner = planes.shape
+    return planes.strides[int(outer == 1)] == planes.itemsize and (inner == 1 or planes.strides[2] != planes.itemsize)
 
 
 def readable(data: Array, shape: tuple[int, int, int], operand: DType) -> tuple[Array, int, int]:
@@ -124,7 +130,7 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
         by_tables = reduce_tables.plan(variant, *sizes, fill, max(ids.dtype.itemsize, 4), primitive.repeatable)
 
     # Column-major data is dense with its outer and inner axes swapped, and its result may be smaller to transpose.
-    may_turn = inner > 1 and rows * operand.itemsize > 8 * segments
+    may_turn = outer * inner > 1 and rows * operand.itemsize > 8 * segments
 
     @cache
     def transposed() -> Callable[..., None]:
@@ -134,7 +140,7 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
         data: Array, ids: Array | None, offsets: Any, order: Array | None, where: Array | None, result: Array
     ) -> None:
         view = _as_planes(data, shape) if may_turn and not data.flags.c_contiguous else None
-        if view is not None and view.strides[2] != data.itemsize and view.strides[int(outer == 1)] == data.itemsize:
+        if view is not None and _is_column_major(view):
             turned = memory.empty((inner, segments, outer), result_dtype)
             transposed()(view.T, ids, offsets, order, where, turned)
             copy(turned.T, result.reshape(outer, segments, inner))
@@ -160,7 +166,7 @@ def plan_count(primitive: SegmentCount, source: Spec, *others: Spec | None) -> C
         is_permuted(primitive, offsets)
         if where is not None:
             offsets, _ = keep_rows(*checked(primitive, where.size, offsets, order), where, where.size)
-        np.subtract(offsets[1:-1], offsets[:-2], out=counts)
+        write_lengths(offsets, counts)
 
     if primitive.grouped:
         return count_grouped

@@ -18,7 +18,7 @@ from .._types import BOOL, COMPLEX_PARTS, FLOAT64, FLOATS, SIZE_LIMIT, UINT8, DT
 from . import pool, reduce
 from .compiler import Address, compile_kernel
 from .convert import cast
-from .copies import copy
+from .copies import LONG_WALK, copy, untransposed
 from .ids import check_indices
 from .memory import Array
 from .strided import moved, native, reader, shifted, writer
@@ -242,12 +242,13 @@ def plan(primitive: Scatter, x: Spec, values: Spec | None, indices: Spec) -> Cal
 
     crowded = _CROWDED * bound <= rows <= SIZE_LIMIT and rows * inner >= _MANY_VALUES
     crowded &= reduction is not None and outer == parts == 1
+    readable = untransposed if indices.shape[-1] >= LONG_WALK else native
 
     def scatter(x: Array, values: Array | None, indices: Array, result: Array) -> None:
         values = np.asarray(primitive.constant if values is None else values, dtype)
         if values.shape != indices.shape:
             values = np.broadcast_to(values, indices.shape)
-        indices = native(indices)
+        values, indices = readable(values), readable(indices)
         values, planes = values.reshape(outer, rows, inner), indices.reshape(outer, rows, inner)
         if crowded and (inner == 1 or planes.strides[2] == 0) and values.flags.c_contiguous:
             ids, totals = planes[0, :, 0], np.empty((1, bound, inner), total)

@@ -11,7 +11,7 @@ import numpy as np
 from .._primitives import Softmax, SoftmaxGradient
 from .._types import DType, Shape, Spec
 from . import pool, strided
-from .copies import copy
+from .copies import LONG_WALK, copy, untransposed
 from .memory import Array
 from .softmax_gradient import gradient_kernel
 from .softmax_kernel import (
@@ -158,6 +158,8 @@ def plan(
     reduced = primitive.axes if primitive.form == "logsumexp" else ()
     written = Spec(tuple(1 if at in reduced else size for at, size in enumerate(x.shape)), dtype)
     result_strides = strided.broadcast_strides(written, strided.dense_strides(written.shape, dtype.itemsize), rank)
+    writes_long_rows = not reduced and math.prod(x.shape[at] for at in primitive.axes) >= LONG_WALK
+    readable = untransposed if writes_long_rows else native
 
     @lru_cache(maxsize=16)
     def for_layout(*strides: Shape) -> Callable[..., None]:
@@ -171,9 +173,9 @@ def plan(
 
     def softmax(x: Array, scale: Any, cotangent: Any, where: Any, result: Array) -> None:
         inputs = (
-            native(x),
+            readable(x),
             scale if scale is None else native(scale),
-            cotangent if cotangent is None else native(cotangent),
+            cotangent if cotangent is None else readable(cotangent),
             where,
         )
         for_layout(*[each if each is None else each.strides for each in inputs])(*inputs, result)

@@ -1,0 +1,73 @@
+"""Large inputs in other layouts, which the CPU's kernels turn round or copy before they read them."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import segarray as sa
+
+LAYOUTS = {
+    "transposed": np.asfortranarray,
+    "transposed slice": lambda x: np.asfortranarray(np.repeat(x, 2, 0))[::2],
+    "transposed and reversed": lambda x: np.asfortranarray(x[::-1, ::-1])[::-1, ::-1],
+    "transposed and byte-swapped": lambda x: np.asfortranarray(x.astype(x.dtype.newbyteorder())),
+    "stepped": lambda x: np.repeat(x, 2, -1)[:, ::2],
+    "reversed": lambda x: x[:, ::-1].copy()[:, ::-1],
+}
+in_each_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+
+
+def data_and_ids(arrange=np.sort):
+    rng = np.random.default_rng(0)
+    return rng.integers(-9, 9, (128, 301)).astype(np.float32), arrange(rng.integers(-1, 7, 301))
+
+
+def by_segment(function, data, ids):
+    return np.stack([function(data[:, ids == each].astype(float), axis=1) for each in range(7)], 1)
+
+
+@in_each_layout
+@pytest.mark.parametrize("arrange", [np.sort, np.asarray])
+def test_segments_along_the_last_axis(layout, arrange):
+    data, ids = data_and_ids(arrange)
+    held, powers = layout(data), np.exp(data.astype(float))
+    np.testing.assert_array_equal(sa.segment_sum(held, ids, 7, axis=1), by_segment(np.sum, data, ids))
+    expected = powers / by_segment(np.sum, powers, ids)[:, ids] * (ids >= 0)
+    np.testing.assert_allclose(sa.segment_softmax(held, ids, 7, axis=1), expected, rtol=1e-5)
+
+
+def test_a_stepped_column_of_bfloat16():
+    data = np.arange(80_000).astype(ml_dtypes.bfloat16)[::2]
+    expected = data.astype(float).reshape(40, 1000).argmax(1) + np.arange(40) * 1000
+    np.testing.assert_array_equal(sa.segment_argmax(data, np.arange(40_000) // 1000), expected)
+
+
+def test_the_gradient_by_transposed_segments():
+    data, ids = data_and_ids()
+    x, cotangent = torch.from_numpy(np.asfortranarray(data)).requires_grad_(), np.arange(128 * 7.0).reshape(128, 7)
+    sa.segment_logsumexp(x, ids, 7, axis=1).backward(torch.from_numpy(cotangent).float())
+    powers = np.exp(data.astype(float))
+    expected = powers * (cotangent / by_segment(np.sum, powers, ids))[:, ids] * (ids >= 0)
+    np.testing.assert_allclose(x.grad, expected, rtol=1e-5)
+
+
+@in_each_layout
+@pytest.mark.parametrize("axis", [0, 1])
+def test_dense_functions(layout, axis):
+    data, _ = data_and_ids()
+    held, powers = layout(data), np.exp(data.astype(float))
+    np.testing.assert_allclose(sa.softmax(held, axis=axis), powers / powers.sum(axis, keepdims=True), rtol=1e-5)
+    np.testing.assert_array_equal(sa.affine(held, 2.0, 1.0), 2 * data + 1)
+
+    indices = np.random.default_rng(0).integers(0, data.shape[axis], data.shape)
+    np.testing.assert_array_equal(sa.take(held, indices[:, 0], axis=axis), data.take(indices[:, 0], axis))
+    np.testing.assert_array_equal(sa.gather(held, indices, axis), np.take_along_axis(data, indices, axis))
+    expected = torch.from_numpy(data).scatter_add(axis, torch.from_numpy(indices), torch.from_numpy(data))
+    np.testing.assert_array_equal(sa.scatter(held, layout(indices), held, axis, reduce="sum"), expected)
+
+
+@pytest.mark.parametrize("segments", [0, 15, 16, 40_001])
+def test_lengths_in_whole_vectors_and_after_them(segments):
+    lengths = np.random.default_rng(0).integers(0, 5, segments)
+    np.testing.assert_array_equal(sa.segment_count(sa.Segments.from_lengths(lengths)), lengths)
