@@ -8,6 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.core.cgutils import pointer_add
+from numpy.lib.array_utils import byte_bounds
 
 from .._types import INT64, DType, Shape
 from . import memory, pool, strided
@@ -118,10 +119,16 @@ def dense(array: Any) -> Any:
     return copy(array, memory.empty(array.shape, array.dtype.newbyteorder("=")))
 
 
+def overlaps_itself(array: Array) -> bool:
+    """As a broadcast or a sliding window does, whose copy may be far larger than its memory."""
+    low, high = byte_bounds(array)
+    return bool(high - low < array.nbytes)
+
+
 def untransposed(array: Array) -> Array:
     """In the machine's byte order, and dense if it is large and an earlier axis holds its neighbours in memory."""
     if array.size < _FEW_CELLS or min(map(abs, array.strides)) != array.itemsize:
         return native(array)
     # Kernels read a few interleaved lines as fast as they can be copied.
     is_narrow = min(array.shape[-1], abs(array.strides[-1]) // array.itemsize) < _LANES
-    return native(array) if is_narrow else dense(array)
+    return native(array) if is_narrow or overlaps_itself(array) else dense(array)

@@ -16,7 +16,7 @@ from . import memory, pool
 from .arithmetic import NARROW, Variant
 from .blocks import head_of, split_lanes
 from .compiler import Kernel
-from .copies import copy, dense
+from .copies import copy, dense, overlaps_itself
 from .memory import Array
 from .runs import Reader, span_of
 from .slopes import arithmetic_of
@@ -70,7 +70,7 @@ def plan(
     gathers, plain = given.indices is not None, variant.is_plain and not (variant.form or given.matching)
     result_rows, lost = rows if variant.form else segments, np.array([correction], FLOAT64)
     work = planes * width * (rows * variant.data.itemsize + result_rows * variant.result.itemsize)
-    may_copy = width == 1 and planes * rows >= _FEW_CELLS and not gathers
+    has_long_columns = width == 1 and planes * rows >= _FEW_CELLS and not gathers
 
     @lru_cache(maxsize=16)
     def for_layout(outer_stride: int, row_stride: int, permuted: bool) -> Kernel:
@@ -147,18 +147,22 @@ def plan(
         weights: Array | None = None,
         gathered: tuple[Array | None, ...] = (None,) * 5,
     ) -> None:
-        if may_copy and (order is not None or row_stride != 1):
+        start, end = offsets.item(0), offsets.item(-2)
+        if has_long_columns and (order is not None or row_stride != 1):
             cells = as_strided(data, (planes, rows), (outer_stride * data.itemsize, row_stride * data.itemsize))
-            # Two transposes cost less than finding each row's cell in every plane. Interleaved planes need only one.
-            if planes > 1 and (0 < abs(outer_stride) < abs(row_stride) or (order is not None and not plain)):
+            may_copy = 2 * (end - start) >= rows and not overlaps_itself(cells)
+            # Two transposes cost less than finding each row's cell in every plane. Planes side by side need only one.
+            is_scattered = abs(outer_stride) < abs(row_stride) or (order is not None and not plain)
+            if planes > 1 and is_scattered and (outer_stride == 1 or may_copy):
+                data, row_stride = (data, row_stride) if outer_stride == 1 else (dense(cells.T), planes)
                 weights = weights if weights is None else dense(weights.reshape(planes, -1).T)
                 turned = memory.empty((result_rows, planes), result.dtype)
-                as_columns()(dense(cells.T), 0, planes, offsets, order, turned, weights)
+                as_columns()(data, 0, row_stride, offsets, order, turned, weights)
                 copy(turned.T, result.reshape(planes, result_rows))
                 return
-            if order is None and row_stride and not plain:  # Only neighbours share a vector.
+            if may_copy and order is None and not plain:  # Only neighbours share a vector.
                 data, outer_stride, row_stride = dense(cells), rows, 1
-        if variant.form and (end := offsets.item(-2)) - (start := offsets.item(0)) < rows:
+        if variant.form and end - start < rows:
             for outside in (slice(start), slice(end, None)) if order is None else (slice(None),):
                 result.reshape(shape)[:, outside] = fill[0]
         for_layout(outer_stride, row_stride, order is not None)((data, offsets, order, result, weights), gathered)

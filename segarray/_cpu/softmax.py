@@ -159,7 +159,9 @@ def plan(
     written = Spec(tuple(1 if at in reduced else size for at, size in enumerate(x.shape)), dtype)
     result_strides = strided.broadcast_strides(written, strided.dense_strides(written.shape, dtype.itemsize), rank)
     writes_long_rows = not reduced and math.prod(x.shape[at] for at in primitive.axes) >= LONG_WALK
-    readable = untransposed if writes_long_rows else native
+    # Rows with another axis between theirs are copied in any layout, and once is enough.
+    is_one_run = writes_long_rows and max(primitive.axes) - min(primitive.axes) < len(primitive.axes)
+    readable = untransposed if is_one_run else native
 
     @lru_cache(maxsize=16)
     def for_layout(*strides: Shape) -> Callable[..., None]:
