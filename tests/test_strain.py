@@ -192,13 +192,14 @@ def peak_bytes(target, call):
         tracemalloc.stop()
 
 
-def processor_seconds(call):
-    calls, start = 0, time.process_time()
+def processor_seconds(calls):
+    rounds, start = 0, time.process_time()
     while (seconds := time.process_time() - start) < 0.05:
-        call()
+        for call in calls:
+            call()
         sa.synchronize()
-        calls += 1
-    return seconds / calls
+        rounds += 1
+    return seconds / rounds
 
 
 @pytest.mark.targets("numpy", "cupy")
@@ -214,7 +215,7 @@ def test_ten_times_the_size_costs_about_ten_times_as_much(target, job):
 
     # Past 2^17 segments, as fewer are sorted in one pass, which needs less memory for each row.
     rows = 140_000 if row else 300_000
-    small, large = warm_call(rows), warm_call(10 * rows)
-    assert peak_bytes(target, large) <= 12 * peak_bytes(target, small)
-    # Quadratic work would take 100 times as long on every try. Caches and other processes can add much to the 10.
-    assert any(processor_seconds(large) < 50 * processor_seconds(small) for _ in range(5))
+    smalls, large = [warm_call(rows) for _ in range(10)], warm_call(10 * rows)
+    assert peak_bytes(target, large) <= 12 * peak_bytes(target, smalls[0])
+    # Ten small inputs overflow the caches as the large one does. Quadratic work would take ten times as long as they.
+    assert any(processor_seconds([large]) < 5 * processor_seconds(smalls) for _ in range(5))
