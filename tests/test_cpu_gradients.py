@@ -1,7 +1,5 @@
 """The CPU kernels of derivatives against float64 formulas, and quiet calls. A test keeps to few kernel variants."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -12,6 +10,7 @@ from segarray._libraries import apply
 from segarray._libraries.base import NUMPY_DEFAULTS
 from segarray._primitives import INVALID
 from segarray._types import FLOAT32, Spec
+from tests.allocation import peak_host_bytes
 
 NAN, INF = np.nan, np.inf
 
@@ -133,12 +132,8 @@ def test_edge_dot_of_matches(rng, edges):
 def test_edge_dot_of_long_rows_is_accurate_and_stores_none():
     rows, ends = np.full((2, 300_001), 0.1, np.float32), np.arange(64) % 2
     arguments = operations.edge_dot, ((64,), FLOAT32), (rows, rows, ends, ends, None, None, None)
-    apply(*arguments)
-    tracemalloc.start()
     (result,) = apply(*arguments)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < rows[0].nbytes
+    assert peak_host_bytes(lambda: apply(*arguments)) < rows[0].nbytes
     np.testing.assert_allclose(result, 3000.01, rtol=2e-6)
 
 

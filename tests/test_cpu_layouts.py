@@ -1,7 +1,5 @@
 """Large inputs in other layouts, which the CPU's kernels turn round or copy before they read them."""
 
-import tracemalloc
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 import segarray as sa
+from tests.allocation import peak_host_bytes
 
 LAYOUTS = {
     "transposed": np.asfortranarray,
@@ -55,15 +54,6 @@ def test_the_gradient_by_transposed_segments():
     np.testing.assert_allclose(x.grad, expected, rtol=1e-5)
 
 
-def result_and_peak_bytes(call):
-    call()  # Compiles.
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 SERIES = np.arange(12_000, dtype=np.float32) % 17
 OVERLAPPING = {
     "windows of a column": sliding_window_view(SERIES[::2], 1000),
@@ -77,16 +67,15 @@ OVERLAPPING = {
 @pytest.mark.parametrize("name", ["sum", "var"])
 def test_a_view_that_overlaps_itself_is_not_copied(view, name):
     function, ids = getattr(sa, f"segment_{name}"), np.arange(1000) // 250
-    result, peak = result_and_peak_bytes(lambda: function(view, ids, axis=1))
+    result = function(view, ids, axis=1)
     np.testing.assert_allclose(result, getattr(np, name)(view.astype(float).reshape(-1, 4, 250), 2), rtol=1e-5)
-    assert peak < view.nbytes // 10
+    assert peak_host_bytes(lambda: function(view, ids, axis=1)) < view.nbytes // 10
 
 
 def test_rows_outside_every_segment_are_not_copied():
     column, groups = np.arange(2e6, dtype=np.float32)[::2], sa.Segments.from_offsets([0, 3], partial=True)
-    result, peak = result_and_peak_bytes(lambda: sa.segment_var(column, groups))
-    np.testing.assert_allclose(result, [8 / 3], rtol=1e-6)
-    assert peak < column.nbytes // 10
+    np.testing.assert_allclose(sa.segment_var(column, groups), [8 / 3], rtol=1e-6)
+    assert peak_host_bytes(lambda: sa.segment_var(column, groups)) < column.nbytes // 10
 
 
 @in_each_layout

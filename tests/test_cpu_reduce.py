@@ -1,12 +1,11 @@
 """The CPU reduce kernels, on each side of the shapes and layouts at which they change."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import segarray as sa
+from tests.allocation import peak_host_bytes
 
 UFUNCS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 
@@ -166,15 +165,6 @@ def test_long_float32_sums_stay_accurate(width):
         np.testing.assert_allclose(sa.segment_sum(data, grouping), 0.1 * (rows // 2), rtol=1e-6)
 
 
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("function", [sa.segment_mean, sa.unsorted_segment_mean])
 @pytest.mark.parametrize(
     ("rows", "width", "segments"),
@@ -184,7 +174,7 @@ def peak_bytes(call):
 def test_scratch_is_within_its_budget(function, rows, width, segments):
     data, ids = np.ones((rows, width), np.float32), skewed_ids(rows, segments)
     result = function(data, ids, segments)
-    peak = peak_bytes(lambda: function(data, ids, segments, out=result))
+    peak = peak_host_bytes(lambda: function(data, ids, segments, out=result))
     assert peak <= 24 * rows + 8 * result.size + data.nbytes // 20 + 2**21
 
 
@@ -311,4 +301,4 @@ def test_an_empty_table_still_checks_its_indices(shape):
 def test_gathered_rows_are_not_stored():
     table, indices = np.ones((10, 2000), np.float32), np.zeros((2, 50_000), np.int32)
     assert (sa.gather_reduce(table, indices) == 50_000).all()
-    assert peak_bytes(lambda: sa.gather_reduce(table, indices)) <= 24 * indices.size
+    assert peak_host_bytes(lambda: sa.gather_reduce(table, indices)) <= 24 * indices.size

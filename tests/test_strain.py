@@ -4,7 +4,6 @@ import gc
 import mmap
 import sys
 import time
-import tracemalloc
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ import segarray as sa
 from conformance.cases import WIDE, Case
 from conformance.checks import assert_equal, assert_next_call_works
 from conformance.targets import load
+from tests.allocation import peak_host_bytes
 
 #: JAX is left out, as it compiles and keeps a program of its own for each shape.
 on_each_allocator = pytest.mark.targets("numpy", "cupy", "torch-cuda")
@@ -184,12 +184,7 @@ def peak_bytes(target, call):
             call()
         sa.synchronize()
         return pool.total_bytes()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return peak_host_bytes(call)
 
 
 def processor_seconds(calls):

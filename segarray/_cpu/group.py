@@ -35,6 +35,7 @@ from .vectors import Vector, load, splat, store, subtract
 _ROWS_PER_TASK = 1 << 14
 #: A segment's rows are labelled so many at once, and the next segments put the spare ones right.
 _SPILL = 16
+_LENGTH_LANES = 16
 
 
 def is_permuted(primitive: Primitive, offsets: Array) -> bool:
@@ -116,14 +117,14 @@ def keep_rows(offsets: Array, order: Array | None, where: Array, rows: int) -> t
 
 @cache
 def _lengths_kernel(dtype: DType) -> Address:
-    kind = Vector(INT32, _SPILL)
+    kind = Vector(INT32, _LENGTH_LANES)
 
     def measure(tasks: Any, offsets: Any, lengths: Any, segments: int) -> None:
         for task in tasks:
             segment, end = task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, segments)
-            while segment + _SPILL <= end:
+            while segment + _LENGTH_LANES <= end:
                 store(lengths, segment, subtract(load(kind, offsets, segment + 1), load(kind, offsets, segment)))
-                segment += _SPILL
+                segment += _LENGTH_LANES
             for rest in range(segment, end):
                 lengths[rest] = offsets[rest + 1] - offsets[rest]
 

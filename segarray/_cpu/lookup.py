@@ -198,8 +198,8 @@ def plan(primitive: Lookup, x: Spec, indices: Spec, fresh: bool = False) -> Call
     fill = None if primitive.fill is None else np.full(_LARGEST_PIECE, primitive.fill, dtype)
     index_rank = len(indices.shape) if isinstance(primitive, Take) else 1
     later_axes = len(x.shape) - axis - 1 if isinstance(primitive, Take) else 0
-    # Such a table is read often enough to repay a copy that brings the cells of each row together.
     picks = math.prod(indices.shape)
+    # Such a table is read often enough to repay a copy that brings the cells of each row together.
     rereads_rows = later_axes and x.shape[-1] > 2 and (0 < 2 * bound <= picks or _MANY_ROWS <= bound <= 2 * picks)
     walks_lines = axis == len(x.shape) - 1 and bound >= LONG_WALK and math.prod(shape) >= math.prod(x.shape)
     readable = untransposed if walks_lines else native
