@@ -21,6 +21,8 @@ _LEAST_ALIGNED_BYTES = 1 << 12
 _HUGE_PAGE = 1 << 21
 #: From this size on, glibc maps fresh pages for every allocation.
 _LEAST_MAPPED_BYTES = 1 << 25 if sys.platform == "linux" else math.inf
+#: Linux's value. `mmap` lacks it in a Python that was built against an old glibc, as conda's is.
+_MADV_FREE = 8
 #: The memory of the last results that were dropped. The system takes its pages back if it needs them.
 _spares: deque[mmap.mmap] = deque(maxlen=2)
 
@@ -32,7 +34,7 @@ def _address(array: Array) -> int:
 
 def _spare(memory: mmap.mmap) -> None:
     with suppress(OSError):
-        memory.madvise(mmap.MADV_FREE)
+        memory.madvise(_MADV_FREE)
         _spares.append(memory)
 
 
