@@ -16,7 +16,7 @@ from segarray.compat import torch_scatter as ts  # noqa: E402
 
 pytestmark = [
     pytest.mark.targets("torch-cpu", "torch-cuda"),
-    pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated"),
+    pytest.mark.filterwarnings("ignore:`torch.jit.script`"),
 ]
 
 # Data has this shape and is grouped along dim 1, with an empty last segment. One dtype and width keeps kernels few.
@@ -218,9 +218,11 @@ def run(name, function, src, index, keywords):
 
 
 def test_every_function_can_be_scripted(src, tensor):
+    # What `torch.jit.script` names, up to torch 2.15.
+    script = torch.jit._script.script
     assert len(ts.__all__) == 26
     for name, function, *arguments in calls(ts, tensor):
-        assert_same(run(name, torch.jit.script(function), src, *arguments), run(name, function, src, *arguments), src)
+        assert_same(run(name, script(function), src, *arguments), run(name, function, src, *arguments), src)
 
 
 def test_compiles_as_one_graph(src, tensor):

@@ -18,7 +18,6 @@ def source(pytestconfig, tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     (path,) = builder.build(directory=str(folder), versions=["standard"])
     with tarfile.open(path) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
         archive.extractall(folder)
     return Path(path.removesuffix(".tar.gz"))
 

@@ -195,7 +195,7 @@ def test_tracers_record_the_call_and_not_its_result(target):
 
     example = target.floats([0, 0, 0]), target.ints([0, 0, 0])
     function(*example)
-    for traced in make_fx(function)(*example), torch.jit.trace(function, example):
+    for traced in make_fx(function)(*example), torch.jit._trace.trace(function, example):
         assert traced(target.floats([1, 2, 4]), target.ints([0, 1, 0])).tolist() == [5, 2]
     with pytest.raises(ValueError, match="num_segments must be given"):
         make_fx(lambda x, ids: sa.segment_sum(x, ids))(*example)

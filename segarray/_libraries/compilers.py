@@ -3,18 +3,18 @@
 import sys
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from .registry import library_of_type
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: By name: each function, its positional parameters, and the test of whether a call reads its arrays' values.
 functions: dict[str, tuple[Callable[..., Any], tuple[str, ...], Callable[..., bool] | None]] = {}
 containers: dict[str, type] = {}
 
 
-def traceable(reads_values: Callable[..., bool] | None = None) -> Callable[[Function], Function]:
+def traceable[Function: Callable[..., Any]](
+    reads_values: Callable[..., bool] | None = None,
+) -> Callable[[Function], Function]:
     """Makes `torch.compile` run a function on its stand-in tensors, where it would read the bytecode.
 
     `reads_values` takes a call's arguments by name. Where it is true, the graph breaks instead.

@@ -4,7 +4,7 @@ Arrays are known by their members, so a user's checker needs none of their libra
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Protocol, cast, overload
 
 if TYPE_CHECKING:
     import numpy as np
@@ -12,11 +12,8 @@ if TYPE_CHECKING:
 
     from .segments import Segments
 
-Rest = ParamSpec("Rest")
-Plain = TypeVar("Plain", covariant=True)
 
-
-class TorchTensor(Protocol[Plain]):
+class TorchTensor[Plain](Protocol):
     # A `Parameter` gives a plain `Tensor`, here as in segarray.
     def detach(self) -> Plain: ...
 
@@ -33,10 +30,7 @@ class DLPackArray(Protocol):
     def __dlpack_device__(self) -> object: ...
 
 
-Array = TypeVar("Array", bound=DaskArray | StandardArray)
-
-
-class ArrayFunction(Protocol[Rest]):
+class ArrayFunction[**Rest](Protocol):
     __name__: str
 
     @overload
@@ -44,9 +38,11 @@ class ArrayFunction(Protocol[Rest]):
         self, x: "np.ndarray[Any, Any] | np.generic", /, *rest: Rest.args, **named: Rest.kwargs
     ) -> "NDArray[Any]": ...
     @overload
-    def __call__(self, x: TorchTensor[Plain], /, *rest: Rest.args, **named: Rest.kwargs) -> Plain: ...
+    def __call__[Plain](self, x: TorchTensor[Plain], /, *rest: Rest.args, **named: Rest.kwargs) -> Plain: ...
     @overload
-    def __call__(self, x: Array, /, *rest: Rest.args, **named: Rest.kwargs) -> Array: ...
+    def __call__[Array: DaskArray | StandardArray](
+        self, x: Array, /, *rest: Rest.args, **named: Rest.kwargs
+    ) -> Array: ...
     @overload
     def __call__(self, x: "ArrayLike | DLPackArray", /, *rest: Rest.args, **named: Rest.kwargs) -> "NDArray[Any]": ...
     @overload
@@ -56,6 +52,6 @@ class ArrayFunction(Protocol[Rest]):
     def __call__(self, **named: Any) -> Any: ...
 
 
-def keeps_library(function: Callable[Concatenate[Any, Rest], Any]) -> ArrayFunction[Rest]:
+def keeps_library[**Rest](function: Callable[Concatenate[Any, Rest], Any]) -> ArrayFunction[Rest]:
     """The function itself, with the overloads above."""
     return cast("ArrayFunction[Rest]", function)

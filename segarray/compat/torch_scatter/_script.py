@@ -4,16 +4,14 @@ TorchScript compiles only a function's `is_scripting()` branch, but it must be a
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LIBRARY = torch.library.Library("segarray_scatter", "DEF")
 
 
-def operator(schema: str) -> Callable[[Function], Function]:
+def operator[Function: Callable[..., Any]](schema: str) -> Callable[[Function], Function]:
     """Make a function `torch.ops.segarray_scatter.<name>` too. Autograd sees the calls inside it."""
 
     def register(function: Function) -> Function:
