@@ -21,6 +21,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 # A pool of compiler processes would compete with the timings.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+# PyG 2.8 calls this as it is imported, and torch 2.16 has dropped the public name.
+torch.jit.script = torch.jit._script.script
 
 
 def synchronize(result: Any = None) -> None:

@@ -256,6 +256,7 @@ def test_install(run_python):
 
         assert torch_scatter is ours and torch_scatter.scatter is scatter and scatter_softmax is ours.scatter_softmax
         if importlib.util.find_spec("torch_geometric"):
+            torch.jit.script = torch.jit._script.script  # PyG 2.8 needs this name, which torch 2.16 has dropped.
             import torch_geometric
 
             assert torch_geometric.typing.WITH_TORCH_SCATTER
