@@ -130,6 +130,14 @@ def test_eps_and_infinities(tensor):
     assert ts.scatter_log_softmax(src, index, 0, eps=1.0)[0, 0].item() == pytest.approx(-math.log(3))
 
 
+def test_logsumexp_replaces_only_minus_infinity(tensor):
+    values = [-math.inf, torch.finfo(torch.float64).min, math.inf, math.nan]
+    src = tensor([[each] * 3 for each in values], torch.float64).requires_grad_()
+    result = ts.scatter_logsumexp(src, tensor([0, 1, 2, 3]), 0, dim_size=5)
+    np.testing.assert_array_equal(result[:, 0].tolist(), [0, *values[1:], 0])
+    assert torch.autograd.grad(result, src, torch.ones_like(result))[0][:2, 0].tolist() == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("name", "index", "expected"),
     [

@@ -59,7 +59,8 @@ def scatter_logsumexp(
     if out is not None:
         check_out(out, src, groups.dim, groups.size)
         result = sa.logsumexp(torch.stack([result, out], -1))
-    result = result.nan_to_num(math.nan, math.inf, 0.0).to(src.dtype)
+    # Only -inf is at most -inf. `nan_to_num` takes several passes to find its gradient.
+    result = torch.threshold(result, -math.inf, 0.0).to(src.dtype)
     return result if out is None else out.copy_(result)
 
 
