@@ -18,7 +18,7 @@ def source(pytestconfig, tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     (path,) = builder.build(directory=str(folder), versions=["standard"])
     with tarfile.open(path) as archive:
-        archive.extractall(folder)
+        archive.extractall(folder, filter="data")
     return Path(path.removesuffix(".tar.gz"))
 
 
