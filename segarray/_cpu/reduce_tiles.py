@@ -21,7 +21,7 @@ from .memory import Array
 from .runs import Reader, span_of
 from .slopes import arithmetic_of
 from .states import state_bytes
-from .tile_kernels import NOTES, PANEL, join_kernel, state_kind, tile_kernel
+from .tile_kernels import NOTES, PANEL, WIDE_RUN, join_kernel, state_kind, tile_kernel
 
 #: What the registers of AVX2 hold.
 _REGISTER_BYTES = 512
@@ -101,7 +101,9 @@ def plan(
         tasks = range(-(-outer // batch) * tiles * -(-blocks // (PANEL // lanes)))
         piece_tasks = range(2 * (tiles - 1))
         # In rows, and measured. Fetching far ahead of one steady stream hinders the hardware's own prefetcher.
-        if streams:
+        if blocks > 1 and not plain:  # Only the second sweep fetches, when the run's own rows are in.
+            ahead = WIDE_RUN
+        elif streams:
             ahead = 1024 // row_bytes if plain and blocks == 1 else max(4096 // row_bytes, 8)
         else:
             ahead = min(max(6144 // row_bytes, 4), 32)
