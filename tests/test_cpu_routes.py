@@ -60,6 +60,18 @@ def test_shuffled_planes_are_normalised_as_columns():
     np.testing.assert_allclose(sa.segment_softmax(data, ids, 50, axis=1), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("width", "segments"), [(1, 50), (2, 50), (1, 300_000)])
+def test_rows_of_one_word_go_through_the_sort_themselves(width, segments):
+    rng = np.random.default_rng(0)
+    data = rng.standard_normal((40_001, width), np.float32)
+    ids = rng.integers(-1, 52, len(data)) * (segments // 50)
+    expected = np.log(sums(np.exp(data.astype(float))[None], ids, segments)[0, :: segments // 50])
+    for view in data, data.repeat(2, 0)[::2]:
+        result = sa.segment_logsumexp(view, ids, segments)
+        np.testing.assert_allclose(result[:: segments // 50], expected, rtol=1e-6)
+        assert np.isfinite(result).sum() == expected.size
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 @pytest.mark.parametrize(
     "shape", [(9, 4001), (4001, 9), (3, 20_001), (20_001, 3), (515, 2053), (3, 1371, 11), (200, 2, 99)]

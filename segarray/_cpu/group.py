@@ -51,13 +51,15 @@ def checked(primitive: Grouped | SegmentCount, rows: int, offsets: Array, order:
     return np.ascontiguousarray(offsets), order
 
 
-def grouping_of(primitive: Grouped, ids: Array | None, offsets: Any, order: Any) -> tuple[Array, Array | None]:
-    """The offsets and the order that kernels read, or None for rows that are in place."""
+def grouping_of(
+    primitive: Grouped, ids: Array | None, offsets: Any, order: Any, cargo: Array | None = None
+) -> tuple[Array, Array | None]:
+    """The offsets and the order that kernels read, or None for rows that are in place. See `sort_rows` for `cargo`."""
     if ids is None:
         return checked(primitive, primitive.rows, offsets, order)
     ids, offsets = dense_ids(ids), np.empty(primitive.num_segments + 2, INT32)
     if not find_offsets(ids, offsets):
-        sort_rows(ids, offsets, order := np.empty(ids.size, INT32))
+        sort_rows(ids, offsets, order := np.empty(ids.size, INT32 if cargo is None else cargo.dtype), cargo)
     return offsets, order
 
 

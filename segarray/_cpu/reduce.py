@@ -131,6 +131,9 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
 
     # Column-major data is dense with its outer and inner axes swapped, and its result may be smaller to transpose.
     may_turn = outer * inner > 1 and rows * operand.itemsize > 8 * segments
+    # A row that is one word goes through the sort in place of its number, and so is never read from a scattered place.
+    row_bytes = inner * operand.itemsize
+    is_cargo = ids is not None and outer == 1 and row_bytes in (2, 4, 8) and not variant.reduction.locates
 
     @cache
     def transposed() -> Callable[..., None]:
@@ -152,7 +155,10 @@ def plan(primitive: SegmentReduce, data: Spec, ids: Spec | None, *others: Spec |
             offsets = by_tables(data, outer_stride, row_stride, dense_ids(ids), where, result, None, None, fault)
             if offsets is None and (fault is None or not fault.any()):
                 return
-        if ids is None or offsets is None:
+        if is_cargo and offsets is None and where is None and data.flags.c_contiguous:
+            offsets, moved = grouping_of(primitive, ids, None, None, data.reshape(-1).view(f"i{row_bytes}"))
+            data = data if moved is None else moved.view(operand)
+        elif ids is None or offsets is None:
             offsets, order = grouping_of(primitive, ids, offsets, order)
         if where is not None:
             offsets, order = keep_rows(offsets, order, where, rows)

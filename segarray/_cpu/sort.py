@@ -11,7 +11,7 @@ from .._primitives import (
     IN_PLACE,
     PERMUTED,
 )
-from .._types import INT32
+from .._types import INT32, DType
 from . import pool
 from .compiler import Address, compile_kernel
 from .ids import bucket, id_dtype
@@ -80,7 +80,7 @@ def find_offsets(ids: Array, offsets: Array, shift: int = 0) -> bool:
 
 
 @cache
-def _digit_kernel(itemsize: int, moves: bool) -> Address:
+def _digit_kernel(itemsize: int, moves: bool, cargo: DType = INT32) -> Address:
     """Each task steps the counter of each of its rows' digits. With `moves`, the counter is where it goes."""
 
     one = Vector(INT32, 1)
@@ -98,7 +98,7 @@ def _digit_kernel(itemsize: int, moves: bool) -> Address:
         order: Any,
         new_ids: Any,
         new_order: Any,
-        first_pass: int,
+        numbers_rows: int,
         keeps_ids: int,
     ) -> None:
         for task in tasks:
@@ -110,12 +110,12 @@ def _digit_kernel(itemsize: int, moves: bool) -> Address:
                 if moves:
                     # Hardware follows a few streams of writes, but not one for each digit.
                     prefetch(one, new_order, position + 16)
-                    new_order[position] = row if first_pass else order[row]
+                    new_order[position] = row if numbers_rows else order[row]
                     if keeps_ids:
                         prefetch(one, new_ids, position + 16)
                         new_ids[position] = key
 
-    arrays = dict.fromkeys(("counters", "order", "new_ids", "new_order"), INT32)
+    arrays = {"counters": INT32, "new_ids": INT32, "order": cargo, "new_order": cargo}
     return compile_kernel(visit_digits, moves, ids=id_dtype(itemsize), **arrays)
 
 
@@ -148,14 +148,16 @@ def _starts_kernel() -> Address:
     return compile_kernel(counts_to_starts, (), counters=INT32)
 
 
-def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
-    """Group dense `ids` by a stable radix sort, whose chunks of rows are equal whatever the skew."""
+def sort_rows(ids: Array, offsets: Array, order: Array, cargo: Array | None = None) -> None:
+    """Group dense `ids` by a stable radix sort, whose chunks of rows are equal whatever the skew.
+
+    `order` gets each row's number, or else its integer in `cargo`.
+    """
     segments = offsets.size - 2
     bits = max(segments.bit_length(), 1)
     one_pass = bits <= _ONE_PASS_BITS and 2 * _chunks(ids.size, segments + 1) >= _chunks(ids.size, 1)
     passes = 1 if one_pass else -(-bits // _DIGIT_BITS)
     step = -(-bits // passes)
-    previous = None
     for index in range(passes):
         counters, arguments = _count_digits(ids, segments, index * step, (1 << step) - 1)
         pool.run(_starts_kernel(), range(1), 0, counters, *counters.shape)
@@ -163,9 +165,9 @@ def sort_rows(ids: Array, offsets: Array, order: Array) -> None:
             offsets[:-1] = counters[0, : segments + 1]
         new_ids = np.empty(ids.size if passes > 1 else 0, INT32)
         new_order = order if index == passes - 1 else np.empty_like(order)
-        move = _digit_kernel(ids.itemsize, True)
-        pool.run(move, *arguments, previous, new_ids, new_order, index == 0, passes > 1)
-        ids, previous = new_ids, new_order
+        move = _digit_kernel(ids.itemsize, True, order.dtype)
+        pool.run(move, *arguments, cargo, new_ids, new_order, cargo is None, passes > 1)
+        ids, cargo = new_ids, new_order
     if passes > 1:
         find_offsets(ids, offsets)
     offsets[-1] = PERMUTED
