@@ -49,7 +49,7 @@ def check_every_route(name, data, ids, segments, fill=7):
             np.testing.assert_array_equal(result, expected.astype(result.dtype))
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 9, 100, 128, 1024, 1030])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 9, 100, 128, 1024, 1030, 4100])
 @pytest.mark.exhaustive("8", "128", "1024")
 def test_every_width(width):
     for rows, segments in ((1, 1), (37, 9), (600_000 // width, 11), (600_000 // width, 200_000 // width)):

@@ -19,13 +19,12 @@ from .arithmetic import NARROW, Variant, identity
 from .compiler import Address
 from .ids import masked_ids
 from .memory import Array
+from .reduce_tiles import SHORT_SEGMENT
 from .sort import find_offsets
 from .table_kernel import LONG, SHORT, Options, table_kernel
 
 #: On so few rows, no choice among the ways to reduce saves much.
 FEW_ROWS = 2048
-#: Segments with fewer rows, on average, are short.
-_SHORT_SEGMENT = 8
 #: A repeatable call cuts its rows into a few chunks whatever the threads, since the cuts settle the bits.
 _FEW_CHUNKS, _MOST_CHUNKS = 4, 64
 #: Each chunk's table is cleared and merged, so there are more chunks only with this many rows to a slot.
@@ -72,7 +71,7 @@ def plan(
     counted |= variant.reduction.selects and total != variant.result and not {total, variant.result} <= FLOATS
     slot_bytes, row_bytes = pitch * total.itemsize + 4 * counted, width * variant.data.itemsize
     table_bytes, work = segments * slot_bytes, rows * (row_bytes + 16)
-    short = width <= NARROW and FEW_ROWS < rows < _SHORT_SEGMENT * segments
+    short = width <= NARROW and FEW_ROWS < rows < SHORT_SEGMENT * segments
     if width > NARROW and table_bytes > (_SHARED_BYTES if row_bytes <= _SMALL_ROW_BYTES else _CACHED_BYTES):
         return None
     if row_bytes > _LONG_ROW_BYTES and rows * row_bytes > _SHARED_BYTES:

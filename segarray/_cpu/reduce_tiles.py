@@ -29,6 +29,8 @@ _REGISTER_BYTES = 512
 _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
 #: Shorter segments, on average, would leave most of such a vector idle.
 _LEAST_COLLECTED_ROWS = 4
+#: Segments with fewer rows, on average, are short.
+SHORT_SEGMENT = 8
 #: On fewer cells, reading planes side by side would not repay a kernel of its own. Permuted ones must stay in cache.
 _FEW_CELLS, _CACHED_BYTES = 1 << 15, 1 << 20
 
@@ -71,6 +73,8 @@ def plan(
     result_rows, lost = rows if variant.form else segments, np.array([correction], FLOAT64)
     work = planes * width * (rows * variant.data.itemsize + result_rows * variant.result.itemsize)
     has_long_columns = width == 1 and planes * rows >= _FEW_CELLS and not gathers
+    # Longer segments need their totals to stay in cache. Short ones gain more from whole rows in one stream.
+    panel = PANEL if rows < SHORT_SEGMENT * segments and not gathers else PANEL // 4
 
     @lru_cache(maxsize=16)
     def for_layout(outer_stride: int, row_stride: int, permuted: bool) -> Kernel:
@@ -93,12 +97,12 @@ def plan(
 
         piece_bytes = blocks * state_bytes(state_kind(arithmetic_of(variant, reader).fields, lanes))
         step_bytes = group * variant.data.itemsize
-        row_bytes = min(width, PANEL) * step_bytes
+        row_bytes = min(width, panel) * step_bytes
         task_steps = min(max(work // 256, 1 << 17), 1 << 21) // row_bytes
         # The least size keeps the pieces under 5% of the data, or under 8 bytes for each row that is only gathered.
         tile = max(task_steps, piece_bytes // 4 if gathers else 48 * piece_bytes // (width * step_bytes))
         tiles, batch = -(-(rows + segments) // tile), max(task_steps // (rows + segments), 1)
-        tasks = range(-(-outer // batch) * tiles * -(-blocks // (PANEL // lanes)))
+        tasks = range(-(-outer // batch) * tiles * -(-blocks // (panel // lanes)))
         piece_tasks = range(2 * (tiles - 1))
         # In rows, and measured. Fetching far ahead of one steady stream hinders the hardware's own prefetcher.
         if blocks > 1 and not plain:  # Only the second sweep fetches, when the run's own rows are in.
@@ -120,7 +124,7 @@ def plan(
             blocks,
             segments,
         )
-        constants = *sizes, tiles, tile, batch, ahead, fill, bound, *repeats
+        constants = *sizes, tiles, tile, batch, ahead, panel // lanes, fill, bound, *repeats
 
         def run(arrays: tuple[Array | None, ...], gathered: tuple[Array | None, ...]) -> None:
             if not piece_tasks:

@@ -16,7 +16,7 @@ from .states import convert_state, load_state, state_bytes, store_state
 from .vectors import Vector, load, stack_array
 
 #: The most columns of one task.
-PANEL = 1024
+PANEL = 4096
 #: The additions to an accumulator before it joins the total.
 _RUN = 32
 #: Wide rows are read a block of columns at a time, so each row of a run is a stream. Hardware follows only so many.
@@ -73,9 +73,9 @@ def tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: boo
     by_segment, matches = reader.by_segment, reader.matching is not None
     shares_weights, (_, write, fetch) = reader.shares_weights, mover(reader.layout)
     group, known_width = {"whole": (1, reader.lanes), "split": (1, 0), "apart": (reader.lanes, 1)}[reader.layout]
-    lanes, panel_blocks, run_rows = reader.lanes, PANEL // reader.lanes, _RUN * reader.pack if one_block else WIDE_RUN
+    lanes, run_rows = reader.lanes, _RUN * reader.pack if one_block else WIDE_RUN
     kind, result_kind = state_kind(fields, lanes), Vector(variant.result, lanes)
-    panel_kind, reduces = Vector(UINT8, panel_blocks * state_bytes(kind)), not normalizes
+    panel_kind, reduces = Vector(UINT8, PANEL // lanes * state_bytes(kind)), not normalizes
     fetches_result = reduces and lanes > NARROW
 
     def reduce_tiles(
@@ -104,6 +104,7 @@ def tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: boo
         tile: int,
         batch: int,
         ahead: int,
+        panel_blocks: int,
         fill: Any,
         bound: int,
         repeat: int,
