@@ -99,6 +99,12 @@ def test_cells_are_gathered_in_blocks_around_bad_indices(shape, axis):
     np.testing.assert_array_equal(sa.take_along_axis(x, indices - bad * shape[axis], axis=axis), expected)
 
 
+def test_32_bit_indices_reach_past_2_to_the_31():
+    x, indices = np.zeros(2**31 + 8, np.uint8), np.arange(2**31 - 4, 2**31 + 12, dtype=np.uint32)
+    x[-12:] = np.arange(1, 13)
+    assert sa.take(x, indices, mode="skip", fill_value=77).tolist() == [*range(1, 13), *[77] * 4]
+
+
 def test_long_rows_are_copied_whole_and_summed_in_tiles():
     rng = np.random.default_rng(0)
     table, indices = rng.integers(-9, 9, (23, 603)).astype(np.float32), rng.integers(-1, 23, 2000)

@@ -40,6 +40,7 @@ _LONG_CELL = 2048
 _MANY_ROWS = 32
 #: Indices are checked this many at a time.
 _BLOCK = 8
+_ALL_GOOD = (1 << _BLOCK) - 1
 #: Shorter lines are walked as one, up to this many cells.
 _FUSED_CELLS = 1024
 
@@ -66,12 +67,18 @@ def _copy_bytes(target: Pointer, source: Pointer, count: Any) -> Any:
 
 
 def _block_copier(piece: int, pieces: int) -> Callable[..., Any]:
-    def copy_block(x: Pointer, starts: Pointer, indices: Pointer, stride: Any, result: Pointer, cell: Any) -> Any:
+    def copy_block(
+        x: Pointer, starts: Pointer, indices: Pointer, stride: Any, result: Pointer, cell: Any, good: Any, fill: Pointer
+    ) -> Any:
+        """`good` has a bit for each index that is in range. The others take `fill`, with no branch to mispredict."""
+
         def emit(context: Any, builder: Any, *values: Any) -> None:
-            *reading, target, size = values
-            for source in _block_cells(builder, *reading):
+            *reading, target, size, bits, other = values
+            for each, source in enumerate(_block_cells(builder, *reading)):
+                is_good = cgutils.is_not_null(builder, builder.and_(bits, bits.type(1 << each)))
                 for at in (size.type(0), builder.sub(size, size.type(piece)))[:pieces]:
-                    value = builder.load(vector_address(builder, source, at, piece), align=1)
+                    own = builder.select(is_good, builder.gep(source, [at]), other)
+                    value = builder.load(vector_address(builder, own, size.type(0), piece), align=1)
                     builder.store(value, vector_address(builder, target, at, piece), align=1)
                 target = builder.gep(target, [size])
 
@@ -114,6 +121,8 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
         strides = (0, index_size, piece if pieces == 1 else cell, 0, 0) if dense else column_strides
         last, is_bad = 0 if pieces == 1 else cell - piece, False
         is_long = cell >= _LONG_CELL and bound * abs(axis_stride) <= _DISTANT_PIECE_BYTES
+        # Otherwise an index that fails the block's check may still name a cell.
+        fills_blocks = fills != 0 and wrap == 0 and bound <= most
         for task in tasks:
             for tile in tiles_of(walk, task):
                 plane, first_line, end_line, first, end = locate(walk, tile)
@@ -124,7 +133,8 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
                         while dense and column + _BLOCK <= count:
                             at = moved(origin, strides, column)
                             own = shifted(indices, at[_INDICES])
-                            if below(load(block, own, 0), splat(block, min(bound, most))) != (1 << _BLOCK) - 1:
+                            good = below(load(block, own, 0), splat(block, min(bound, most)))
+                            if good != _ALL_GOOD and not fills_blocks:
                                 break
                             source, first_start = shifted(x, at[_X]), shifted(starts, 8 * column * starts_step)
                             if distant:
@@ -141,9 +151,12 @@ def _lookup_kernel(index_dtype: DType, piece: int, pieces: int, distant: bool, d
                                 prefetch(kind, x, for_later)
                                 for done in range(CACHE_LINE, _BLOCK * min(ahead, CACHE_LINE), CACHE_LINE):
                                     prefetch(kind, x, for_later + done)
-                            copy_block(
-                                source, first_start, own, axis_stride, shifted(result, at[_RESULT]), strides[_RESULT]
-                            )
+                            target, size = shifted(result, at[_RESULT]), strides[_RESULT]
+                            if good == _ALL_GOOD:  # The constant takes the choices out.
+                                copy_block(source, first_start, own, axis_stride, target, size, _ALL_GOOD, fill)
+                            else:
+                                copy_block(source, first_start, own, axis_stride, target, size, good, fill)
+                                is_bad = True
                             column += _BLOCK
                         stop = min(column + _BLOCK, count) if dense else count
                         for each in range(column, stop):
