@@ -39,6 +39,18 @@ print(hashlib.sha256(b"".join(sa.softmax(x, axis).tobytes() for axis in (0, 1, N
     assert run(script, NUMBA_NUM_THREADS="1") == run(MANY_CORES + script, NUMBA_NUM_THREADS="19")
 
 
+def test_wide_rows_fit_a_small_stack(run):
+    script = """
+import threading
+def report():
+    print(*set(sa.segment_var(np.arange(4.0)[:, None] + np.zeros(4100), [0, 0, 1, 1], correction=0).flat))
+report()  # Compiling takes a larger stack.
+threading.stack_size(96 * 1024)
+threading.Thread(target=report).start()
+"""
+    assert run(script) == ["0.25"] * 2
+
+
 def test_the_indices_of_dropped_rows_change_no_bits(run):
     script = """
 rng = np.random.default_rng(0)

@@ -21,7 +21,7 @@ from .memory import Array
 from .runs import Reader, span_of
 from .slopes import arithmetic_of
 from .states import state_bytes
-from .tile_kernels import NOTES, PANEL, WIDE_RUN, join_kernel, state_kind, tile_kernel
+from .tile_kernels import NOTES, PANEL_BYTES, WIDE_RUN, join_kernel, state_kind, tile_kernel
 
 #: What the registers of AVX2 hold.
 _REGISTER_BYTES = 512
@@ -31,6 +31,8 @@ _PACKED_ROWS = {1: 16, 2: 8, 3: 8, 4: 4}
 _LEAST_COLLECTED_ROWS = 4
 #: Segments with fewer rows, on average, are short.
 SHORT_SEGMENT = 8
+#: The most columns of one task, whose totals must stay in cache. Short segments gain more from whole rows.
+_PANEL, _SHORT_PANEL = 1024, 4096
 #: On fewer cells, reading planes side by side would not repay a kernel of its own. Permuted ones must stay in cache.
 _FEW_CELLS, _CACHED_BYTES = 1 << 15, 1 << 20
 
@@ -73,8 +75,7 @@ def plan(
     result_rows, lost = rows if variant.form else segments, np.array([correction], FLOAT64)
     work = planes * width * (rows * variant.data.itemsize + result_rows * variant.result.itemsize)
     has_long_columns = width == 1 and planes * rows >= _FEW_CELLS and not gathers
-    # Longer segments need their totals to stay in cache. Short ones gain more from whole rows in one stream.
-    panel = PANEL if rows < SHORT_SEGMENT * segments and not gathers else PANEL // 4
+    most_columns = _SHORT_PANEL if rows < SHORT_SEGMENT * segments and not gathers else _PANEL
 
     @lru_cache(maxsize=16)
     def for_layout(outer_stride: int, row_stride: int, permuted: bool) -> Kernel:
@@ -95,14 +96,15 @@ def plan(
         kernel = tile_kernel(variant, reader, blocks == 1, span == width)
         joiner = reader if variant.form else Reader(variant.data, variant.accumulator, lanes, layout)
 
-        piece_bytes = blocks * state_bytes(state_kind(arithmetic_of(variant, reader).fields, lanes))
+        block_bytes = state_bytes(state_kind(arithmetic_of(variant, reader).fields, lanes))
+        piece_bytes, panel_blocks = blocks * block_bytes, min(most_columns // lanes, PANEL_BYTES // block_bytes)
         step_bytes = group * variant.data.itemsize
-        row_bytes = min(width, panel) * step_bytes
+        row_bytes = min(width, panel_blocks * lanes) * step_bytes
         task_steps = min(max(work // 256, 1 << 17), 1 << 21) // row_bytes
         # The least size keeps the pieces under 5% of the data, or under 8 bytes for each row that is only gathered.
         tile = max(task_steps, piece_bytes // 4 if gathers else 48 * piece_bytes // (width * step_bytes))
         tiles, batch = -(-(rows + segments) // tile), max(task_steps // (rows + segments), 1)
-        tasks = range(-(-outer // batch) * tiles * -(-blocks // (panel // lanes)))
+        tasks = range(-(-outer // batch) * tiles * -(-blocks // panel_blocks))
         piece_tasks = range(2 * (tiles - 1))
         # In rows, and measured. Fetching far ahead of one steady stream hinders the hardware's own prefetcher.
         if blocks > 1 and not plain:  # Only the second sweep fetches, when the run's own rows are in.
@@ -124,7 +126,7 @@ def plan(
             blocks,
             segments,
         )
-        constants = *sizes, tiles, tile, batch, ahead, panel // lanes, fill, bound, *repeats
+        constants = *sizes, tiles, tile, batch, ahead, panel_blocks, fill, bound, *repeats
 
         def run(arrays: tuple[Array | None, ...], gathered: tuple[Array | None, ...]) -> None:
             if not piece_tasks:

@@ -12,11 +12,11 @@ from .blocks import mover
 from .compiler import Address, Kernel, compile_kernel
 from .runs import Reader, Run
 from .slopes import arithmetic_of
-from .states import convert_state, load_state, state_bytes, store_state
+from .states import convert_state, load_state, store_state
 from .vectors import Vector, load, stack_array
 
-#: The most columns of one task.
-PANEL = 4096
+#: A task's totals are on its thread's stack, which may be small.
+PANEL_BYTES = 1 << 15
 #: The additions to an accumulator before it joins the total.
 _RUN = 32
 #: Wide rows are read a block of columns at a time, so each row of a run is a stream. Hardware follows only so many.
@@ -75,7 +75,7 @@ def tile_kernel(variant: Variant, reader: Reader, one_block: bool, one_span: boo
     group, known_width = {"whole": (1, reader.lanes), "split": (1, 0), "apart": (reader.lanes, 1)}[reader.layout]
     lanes, run_rows = reader.lanes, _RUN * reader.pack if one_block else WIDE_RUN
     kind, result_kind = state_kind(fields, lanes), Vector(variant.result, lanes)
-    panel_kind, reduces = Vector(UINT8, PANEL // lanes * state_bytes(kind)), not normalizes
+    panel_kind, reduces = Vector(UINT8, PANEL_BYTES), not normalizes
     fetches_result = reduces and lanes > NARROW
 
     def reduce_tiles(
