@@ -1,8 +1,9 @@
 """The threads that run kernels. Numba's `parallel=True` is safe neither after a fork nor under threads.
 
-A kernel's first argument is `tasks`, and it loops `for task in tasks`. Every thread runs that loop on one
-shared counter, so a thread that starts late or runs slowly takes fewer tasks. Workers never take the GIL. They
-watch a board for a while after each job, since the next often follows at once, and then sleep on a lock.
+A kernel's first argument is `tasks`, and it loops `for task in tasks`. The tasks are cut into shares. Each thread
+starts on its own, whose data an earlier call may have left in its cache, and then helps with the others. Workers never
+take the GIL. They watch a board for a while after each job, since the next often follows at once, and then sleep on a
+lock.
 """
 
 import ctypes
@@ -39,10 +40,12 @@ _stalled_at = -math.inf
 _shares_team = ContextVar("shares_team", default=False)
 
 #: A job is these words, and then the kernel's other arguments.
-_BOARD, _TEAM, _KERNEL, _HELPERS, _NEXT_TASK, _END_TASK, _ARGUMENTS = range(7)
-_JOB_WORDS = 48
+_BOARD, _TEAM, _MEMBER, _KERNEL, _HELPERS, _FIRST_TASK, _END_TASK, _ARGUMENTS = range(8)
+_JOB_WORDS = 49
 #: After them comes the caller's floating-point mode, with room for any platform's `fenv_t`.
 _MODE_WORDS = 16
+#: Last come the number of shares, and for each its next task and its end, in cache lines of their own.
+_SHARES, _MOST_SHARES, _SHARE_WORDS = _JOB_WORDS + _MODE_WORDS, 64, 16
 #: The board is these words, and then for each worker whether it sleeps, and its lock.
 _IS_TAKEN, _JOB, _SEATS, _DONE, _WORKERS = range(5)
 
@@ -63,7 +66,7 @@ register_model(_Job)(models.PointerModel)
 def _unbox_job(kind: Any, job: Any, unboxer: Any) -> Any:
     builder, api = unboxer.builder, unboxer.pyapi
     words, array_type = (
-        cgutils.alloca_once(builder, _LONG, _JOB_WORDS + _MODE_WORDS),
+        cgutils.alloca_once(builder, _LONG, _SHARES + (1 + _MOST_SHARES) * _SHARE_WORDS),
         api.get_type(api.tuple_getitem(job, 0)),
     )
     get_item, is_subtype = (
@@ -87,15 +90,21 @@ def _unbox_job(kind: Any, job: Any, unboxer: Any) -> Any:
     return NativeValue(words, is_error=api.c_api_error())
 
 
-def _emit_call(builder: Any, address: Any, *arguments: Any) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
-    builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
+def _emit_call(builder: Any, address: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(ir.IntType(32), [each.type for each in arguments])
+    return builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
 
 
-def _emit_kernel_call(builder: Any, job: Any) -> None:
+def _emit_work(builder: Any, job: Any, seat: Any) -> None:
     """Numba's convention starts with room for a result and an error. In every ABI, spare arguments do no harm."""
-    room, at = cgutils.alloca_once(builder, _LONG), [builder.gep(job, [_LONG(i)]) for i in range(_JOB_WORDS)]
-    _emit_call(builder, builder.load(at[_KERNEL]), room, room, at[_NEXT_TASK], *map(builder.load, at[_ARGUMENTS:]))
+    room, at = cgutils.alloca_once(builder, _LONG), [builder.gep(job, [_LONG(i)]) for i in range(_SHARES + 1)]
+    with cgutils.for_range(builder, shares := builder.load(at[_SHARES])) as turn:
+        share = builder.urem(builder.add(seat, turn.index), shares)
+        tasks = builder.gep(at[_SHARES], [builder.mul(builder.add(share, _LONG(1)), _LONG(_SHARE_WORDS))])
+        next_task, end = builder.load_atomic(tasks, "monotonic", 8), builder.load(builder.gep(tasks, [_LONG(1)]))
+        with builder.if_then(builder.icmp_signed("<", next_task, end)):
+            arguments = map(builder.load, at[_ARGUMENTS:_JOB_WORDS])
+            _emit_call(builder, builder.load(at[_KERNEL]), room, room, tasks, *arguments)
 
 
 def _emit_mode(builder: Any, name: str, words: Any) -> None:
@@ -103,11 +112,11 @@ def _emit_mode(builder: Any, name: str, words: Any) -> None:
     builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [words])
 
 
-def _emit_help(builder: Any, job: Any) -> None:
+def _emit_help(builder: Any, job: Any, seat: Any) -> None:
     """In the caller's mode, or the threads would disagree on whether to flush subnormals."""
     _emit_mode(builder, "fegetenv", own := cgutils.alloca_once(builder, _LONG, _MODE_WORDS))
     _emit_mode(builder, "fesetenv", builder.gep(job, [_LONG(_JOB_WORDS)]))
-    _emit_kernel_call(builder, job)
+    _emit_work(builder, job, seat)
     _emit_mode(builder, "fesetenv", own)
 
 
@@ -119,25 +128,26 @@ def _note_mode(job: Pointer) -> Any:
 
 
 @operation
-def _help(job: Pointer) -> Any:
-    return types.none, lambda context, builder, words: _emit_help(builder, words)
+def _help(job: Pointer, seat: Any) -> Any:
+    return types.none, lambda context, builder, *values: _emit_help(builder, *values)
 
 
 @operation
 def _call(job: Pointer) -> Any:
-    return types.none, lambda context, builder, words: _emit_kernel_call(builder, words)
+    return types.none, lambda context, builder, words: _emit_work(builder, words, _LONG(0))
 
 
 @operation
 def _call_on_team(job: Pointer) -> Any:
-    """The whole team comes, as one of another size would end or start threads."""
+    """The whole team comes, as one of another size would end or start threads. Its shares are as torch's own."""
 
     def emit(context: Any, builder: Any, words: Any) -> None:
         member = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [words.type]), "team_member")
         member.linkage, inside = "internal", ir.IRBuilder(member.append_basic_block())
-        seats = inside.atomic_rmw("sub", inside.gep(member.args[0], [_LONG(_HELPERS)]), _LONG(1), "monotonic")
-        with inside.if_then(inside.icmp_signed(">=", seats, _LONG(0))):
-            _emit_help(inside, member.args[0])
+        number, helpers = (inside.load(inside.gep(member.args[0], [_LONG(at)])) for at in (_MEMBER, _HELPERS))
+        seat = inside.zext(_emit_call(inside, number), _LONG)
+        with inside.if_then(inside.icmp_signed("<=", seat, helpers)):
+            _emit_help(inside, member.args[0], seat)
         inside.ret_void()
         _emit_call(builder, builder.load(builder.gep(words, [_LONG(_TEAM)])), member, words, _LONG(0), _LONG(0))
 
@@ -177,13 +187,18 @@ def _launcher() -> Kernel:
     def launch(job: Any) -> None:
         """A caller that finds the board taken works alone, as the other cores are busy anyway."""
         board, helpers = _words_at(job[_BOARD]), job[_HELPERS]
+        first, count = job[_FIRST_TASK], job[_END_TASK] - job[_FIRST_TASK]
+        job[_SHARES] = shares = min(helpers + 1, _MOST_SHARES)
+        for share in range(shares):
+            at = _SHARES + (1 + share) * _SHARE_WORDS
+            job[at], job[at + 1] = first + count * share // shares, first + count * (share + 1) // shares
         if helpers > 0:
             _note_mode(job)
         if job[_TEAM]:
             _call_on_team(job)
             return
-        shares = helpers > 0 and _swap(board, _IS_TAKEN, 1) == 0
-        if shares:
+        is_posted = helpers > 0 and _swap(board, _IS_TAKEN, 1) == 0
+        if is_posted:
             board[_JOB], board[_DONE] = _address_of(job), 0
             _swap(board, _SEATS, helpers)
             while helpers:
@@ -191,7 +206,7 @@ def _launcher() -> Kernel:
                 if _swap(board, _WORKERS + 2 * helpers, 0):
                     _release(board[_WORKERS + 2 * helpers + 1])
         _call(job)
-        if shares:
+        if is_posted:
             left = _swap(board, _SEATS, 0)
             while _read(board, _DONE) < job[_HELPERS] - left * (left > 0):
                 _give_way()
@@ -205,7 +220,7 @@ def _serve(tasks: Any, board: Any, asleep: int) -> None:
     while True:
         looks += 1
         if _read(board, _SEATS) > 0 and _add(board, _SEATS, -1) > 0:
-            _help(_words_at(board[_JOB]))
+            _help(_words_at(board[_JOB]), 1 + (asleep - _WORKERS) // 2)
             _add(board, _DONE, 1)
             looks = 0
         elif looks < _LOOKS:
@@ -235,16 +250,16 @@ def threads_for(work: int) -> int:
 def run(kernel: Address, tasks: range, work: int, *arguments: Any) -> None:
     """Run some tasks of a kernel that moves about `work` bytes, and wait for them."""
     global _stalled_at
-    helpers = min(work // BYTES_PER_THREAD, len(tasks), size()) - 1
+    helpers = (min(work // BYTES_PER_THREAD, len(tasks), size()) or 1) - 1
     job = kernel, helpers, tasks.start, tasks.stop, *arguments
-    if helpers <= 0:
-        _launcher()((_NO_BOARD, 0, *job))
+    if not helpers:
+        _launcher()((_NO_BOARD, 0, 0, *job))
     elif _shares_team.get() and (team := _openmp_team()) and (start := perf_counter()) > _stalled_at + _SHUNNED_S:
-        _launcher()((_NO_BOARD, team, *job))
+        _launcher()((_NO_BOARD, *team, *job))
         if (end := perf_counter()) - start > _STALL_S + work * 1e-9:
             _stalled_at = end
     else:
-        _launcher()((_staffed_board(), 0, *job))
+        _launcher()((_staffed_board(), 0, 0, *job))
 
 
 def among_tensors(call: Kernel, *arguments: Any) -> None:
@@ -257,12 +272,13 @@ def among_tensors(call: Kernel, *arguments: Any) -> None:
 
 
 @cache
-def _openmp_team() -> int:
-    """The address of the function that runs torch's threads, or 0. In a forked process they are gone."""
+def _openmp_team() -> tuple[int | None, ...]:
+    """The addresses of the functions that run and number torch's threads, if any. In a forked process they are gone."""
     with suppress(OSError, AttributeError):
         if not int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED:
-            return ctypes.cast(ctypes.CDLL(None).GOMP_parallel, ctypes.c_void_p).value or 0
-    return 0
+            functions = ctypes.CDLL(None).GOMP_parallel, ctypes.CDLL(None).omp_get_thread_num
+            return tuple(ctypes.cast(each, ctypes.c_void_p).value for each in functions)
+    return ()
 
 
 def _dismiss_team() -> None:
@@ -281,7 +297,7 @@ def _staffed_board() -> Any:
         for asleep in range(_WORKERS, len(board) if _boards.setdefault(0, board) is board else 0, 2):
             board[asleep + 1] = lock = new_lock()
             ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
-            job = board, 0, serve, 0, 0, 0, board, asleep
+            job = board, 0, 0, serve, 0, 0, 1, board, asleep
             threading.Thread(target=_launcher(), args=(job,), name="segarray", daemon=True).start()
     return _boards[0]
 
