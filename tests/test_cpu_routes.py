@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import segarray as sa
+from segarray._cpu import reduce_tables
 from segarray._cpu.copies import dense
+from segarray._cpu.sort import partition
 
 
 def sums(data, ids, segments):
@@ -21,6 +23,19 @@ def test_short_segments_in_windows_and_in_planes_side_by_side(arrange, planes, s
     ids = arrange(np.where(rng.random(50_003) < 0.4, 77, rng.integers(-9, segments + 9, 50_003)))
     data = rng.integers(-9, 9, (planes, len(ids), 1)).astype(np.float32)
     np.testing.assert_array_equal(sa.segment_sum(data, ids, segments, axis=1), sums(data, ids, segments))
+
+
+@pytest.mark.parametrize(("width", "segments"), [(1, 1 << 21), (3, 600_001)])
+def test_small_rows_are_partitioned_for_a_table_far_larger_than_the_cache(width, segments, monkeypatch):
+    calls = []
+    monkeypatch.setattr(reduce_tables, "partition", lambda *given: calls.append(1) or partition(*given))
+    rng = np.random.default_rng(0)
+    ids = rng.choice(np.r_[-1, 0, segments - 1, segments, 2**40, rng.integers(0, segments, 999)], 50_003)
+    data, kept = rng.integers(-9, 9, (len(ids), width)).astype(np.float32), rng.random(len(ids)) < 0.9
+    for view, where in (data, None), (data, kept), (data.repeat(2, 0)[::2], None):
+        expected = sums(data[None], ids if where is None else np.where(where, ids, -1), segments)[0]
+        np.testing.assert_array_equal(sa.segment_sum(view, ids, segments, where=where), expected)
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize("factor", [2.0, 2.0**100, 2.0**-100])

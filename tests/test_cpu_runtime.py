@@ -26,7 +26,7 @@ def test_bits_do_not_depend_on_the_number_of_threads(run):
     script = """
 import hashlib
 rng = np.random.default_rng(0)
-for rows, width, segments in (1_000_000, 1, 50), (1_000_000, 1, 200_000), (100_000, 16, 30_000):
+for rows, width, segments in (10**6, 1, 50), (10**6, 1, 200_000), (300_000, 1, 2 * 10**6), (100_000, 16, 30_000):
     data = rng.standard_normal((rows, width))
     ids = np.where(rng.random(rows) < 0.5, 7, rng.integers(0, segments, rows))
     for each in ids, np.sort(ids):

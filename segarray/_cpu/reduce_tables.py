@@ -2,8 +2,8 @@
 
 That is so for narrow rows whose ids come in no order, and for very short segments, whose ends no processor
 predicts. Threads share the work in one of two ways. Each *chunk* of the rows has a table of all segments, and the
-tables are merged in order. Or each *window* of the segments has a table, and picks out its own rows. A window adds
-in the order of the rows, so only chunks settle the bits.
+tables are merged in order. Or each *window* of the segments has a table, and picks out its own rows or is dealt
+them by a partition. A window adds in the order of the rows, so only chunks settle the bits.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from .compiler import Address
 from .ids import masked_ids
 from .memory import Array
 from .reduce_tiles import SHORT_SEGMENT
-from .sort import find_offsets
+from .sort import find_offsets, partition
 from .table_kernel import LONG, SHORT, Options, table_kernel
 
 #: On so few rows, no choice among the ways to reduce saves much.
@@ -38,10 +38,20 @@ _LONG_ROW_BYTES = 1024
 #: Each window of ids in no order reads them all.
 _MOST_WINDOWS = 8
 _SEGMENTS_PER_MERGE = 2048
+#: Moving small rows to their windows costs less than leaping about in a table of this size.
+_MOVED_ROW_BYTES, _DISTANT_BYTES = 16, 3 * _SHARED_BYTES
+#: A partition writes to at most so many places at once.
+_MOST_PARTS = 1 << 11
 
 
 def _power_of_two(most: int) -> int:
     return 1 << max(most.bit_length() - 1, 0)
+
+
+def _are_scattered(ids: Array, shift: int) -> bool:
+    """Whether most rows of a sample lie in another window than the row before."""
+    windows = ids.reshape(-1)[ids.size // 2 :][:FEW_ROWS] >> shift
+    return bool(2 * np.count_nonzero(windows[1:] != windows[:-1]) > windows.size)
 
 
 def plan(
@@ -95,7 +105,7 @@ def plan(
         return range(-(-outer * parts // batch)), starts, ends, window, parts, outer * parts, batch, may_leap, adds
 
     @cache
-    def kernel_for(picks: bool) -> Address:
+    def kernel_for(picks: bool, id_size: int) -> Address:
         lanes = width if width <= NARROW else None
         return table_kernel(variant, Options(lanes, layout, id_size, counted, copies, picks, *gathered))
 
@@ -106,7 +116,7 @@ def plan(
         tables, counts = memory.empty((all_slots * pitch,), total), np.empty(all_slots, INT32) if counted else None
         shared = *arguments[:6], tables, tables, counts, *arguments[6:], fill, *sizes
         for tasks, *own in stages:
-            pool.run(kernel_for(picks), tasks, work if own[-1] else tables.nbytes, *shared, *own)
+            pool.run(kernel_for(picks, arguments[1].itemsize), tasks, work if own[-1] else tables.nbytes, *shared, *own)
 
     @cache
     def in_any_order(threads: int) -> tuple[Any, ...]:
@@ -124,8 +134,15 @@ def plan(
         starts, ends = np.zeros(parts, INT32), np.full(parts, rows, INT32)
         return parts > 1 or table_bytes > _SHARED_BYTES, window, 1, stage(starts, ends, window, parts, threads)
 
+    def in_windows(arguments: tuple[Any, ...], starts: Array, shift: int) -> None:
+        parts = -(-segments >> shift)
+        tasks = min(4 * pool.threads_for(work), parts // 2 + 1)  # Each has a table, and they must fit the budget.
+        run(arguments, False, 1 << shift, 1, stage(starts, starts[1:], 1 << shift, parts, tasks))
+
     shift = _power_of_two(_NEAR_BYTES // slot_bytes).bit_length() - 1 if short else 0
     windows = -(-segments >> shift)
+    part_shift = max(_CACHED_BYTES // 2 // slot_bytes, segments // _MOST_PARTS, 1).bit_length() - 1
+    may_move = shape[0] == 1 and not any(gathered) and row_bytes <= _MOVED_ROW_BYTES and table_bytes > _DISTANT_BYTES
     scans = windows > 1 if short else repeatable or rows > FEW_ROWS
 
     def reduce(
@@ -134,13 +151,17 @@ def plan(
         is_sorted = scans and find_offsets(ids, offsets := np.empty(windows + 2, INT32), shift)
         if is_sorted and not short:
             return offsets
-        threads = pool.threads_for(work)
-        arguments = data, masked_ids(ids, where), result, *others, outer_stride, row_stride
+        ids = masked_ids(ids, where)
+        arguments = data, ids, result, *others, outer_stride, row_stride
         if is_sorted:
-            run(arguments, False, 1 << shift, 1, stage(offsets, offsets[1:], 1 << shift, windows, 4 * threads))
+            in_windows(arguments, offsets, shift)
+            return None
+        offsets = ids  # Frees them.
+        if may_move and row_stride == width and _are_scattered(ids, part_shift):
+            starts, ids, data = partition(ids, segments, part_shift, data, variant.data.itemsize, width)
+            in_windows((data, ids, *arguments[2:]), starts, part_shift)
         else:
-            offsets = ids  # Frees them.
-            run(arguments, *in_any_order(threads))
+            run(arguments, *in_any_order(pool.threads_for(work)))
         return None
 
     return reduce

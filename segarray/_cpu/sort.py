@@ -11,8 +11,8 @@ from .._primitives import (
     IN_PLACE,
     PERMUTED,
 )
-from .._types import INT32, DType
-from . import pool
+from .._types import INT32, SIZE_LIMIT, DType
+from . import memory, pool
 from .compiler import Address, compile_kernel
 from .ids import bucket, id_dtype
 from .memory import Array
@@ -80,10 +80,10 @@ def find_offsets(ids: Array, offsets: Array, shift: int = 0) -> bool:
 
 
 @cache
-def _digit_kernel(itemsize: int, moves: bool, cargo: DType = INT32) -> Address:
+def _digit_kernel(itemsize: int, moves: bool, cargo: DType = INT32, lanes: int = 1) -> Address:
     """Each task steps the counter of each of its rows' digits. With `moves`, the counter is where it goes."""
 
-    one = Vector(INT32, 1)
+    one, cells = Vector(INT32, 1), Vector(cargo, lanes)
 
     def visit_digits(
         tasks: Any,
@@ -109,14 +109,17 @@ def _digit_kernel(itemsize: int, moves: bool, cargo: DType = INT32) -> Address:
                 counters[counter] = position + 1
                 if moves:
                     # Hardware follows a few streams of writes, but not one for each digit.
-                    prefetch(one, new_order, position + 16)
-                    new_order[position] = row if numbers_rows else order[row]
+                    prefetch(one, new_order, (position + 16) * lanes)
+                    if numbers_rows:
+                        new_order[position] = row
+                    else:
+                        store(new_order, position * lanes, load(cells, order, row * lanes))
                     if keeps_ids:
                         prefetch(one, new_ids, position + 16)
                         new_ids[position] = key
 
     arrays = {"counters": INT32, "new_ids": INT32, "order": cargo, "new_order": cargo}
-    return compile_kernel(visit_digits, moves, ids=id_dtype(itemsize), **arrays)
+    return compile_kernel(visit_digits, (moves, lanes), ids=id_dtype(itemsize), **arrays)
 
 
 def _chunks(rows: int, digits: int) -> int:
@@ -146,6 +149,16 @@ def _starts_kernel() -> Address:
                 position += count
 
     return compile_kernel(counts_to_starts, (), counters=INT32)
+
+
+def partition(ids: Array, segments: int, shift: int, data: Array, itemsize: int, width: int) -> tuple[Array, ...]:
+    """Sort dense rows stably by `ids >> shift` alone. It gives where each part starts, the ids and the rows."""
+    counters, arguments = _count_digits(ids, segments, shift, SIZE_LIMIT)
+    pool.run(_starts_kernel(), range(1), 0, counters, *counters.shape)
+    starts, word = counters[0].copy(), np.dtype(f"i{itemsize}")
+    new_ids, moved = memory.empty((ids.size,), INT32), memory.empty((ids.size, width), word)
+    pool.run(_digit_kernel(ids.itemsize, True, word, width), *arguments, data, new_ids, moved, False, True)
+    return starts, new_ids, moved
 
 
 def sort_rows(ids: Array, offsets: Array, order: Array, cargo: Array | None = None) -> None:
