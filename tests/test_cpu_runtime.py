@@ -29,7 +29,7 @@ rng = np.random.default_rng(0)
 for rows, width, segments in (10**6, 1, 50), (10**6, 1, 200_000), (300_000, 1, 2 * 10**6), (100_000, 16, 30_000):
     data = rng.standard_normal((rows, width))
     ids = np.where(rng.random(rows) < 0.5, 7, rng.integers(0, segments, rows))
-    for each in ids, np.sort(ids):
+    for each in ids, np.sort(ids), rng.integers(0, segments, rows):
         result = sa.segment_sum(data, each)
         np.testing.assert_allclose(sa.unsorted_segment_sum(data, each), result, atol=1e-8)
         print(hashlib.sha256(result).hexdigest())

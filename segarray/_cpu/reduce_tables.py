@@ -49,9 +49,9 @@ def _power_of_two(most: int) -> int:
 
 
 def _are_scattered(ids: Array, shift: int) -> bool:
-    """Whether most rows of a sample lie in another window than the row before."""
+    """Whether nearly every row of a sample leaves the window of the row before. A hub's rows stay in cache anyway."""
     windows = ids.reshape(-1)[ids.size // 2 :][:FEW_ROWS] >> shift
-    return bool(2 * np.count_nonzero(windows[1:] != windows[:-1]) > windows.size)
+    return bool(8 * np.count_nonzero(windows[1:] == windows[:-1]) < windows.size)
 
 
 def plan(
