@@ -30,11 +30,14 @@ def test_small_rows_are_partitioned_for_a_table_far_larger_than_the_cache(width,
     calls = []
     monkeypatch.setattr(reduce_tables, "partition", lambda *given: calls.append(1) or partition(*given))
     rng = np.random.default_rng(0)
-    ids = rng.choice(np.r_[-1, 0, segments - 1, segments, 2**40, rng.integers(0, segments, 999)], 50_003)
-    data, kept = rng.integers(-9, 9, (len(ids), width)).astype(np.float32), rng.random(len(ids)) < 0.9
+    ids = np.r_[[-1, 0, segments - 1, segments, 2**40] * 3, rng.integers(0, segments, 50_003)]
+    data, kept = rng.integers(-9, 9, (len(ids), width)).astype(np.float32), np.arange(len(ids)) % 999 > 0
     for view, where in (data, None), (data, kept), (data.repeat(2, 0)[::2], None):
         expected = sums(data[None], ids if where is None else np.where(where, ids, -1), segments)[0]
         np.testing.assert_array_equal(sa.segment_sum(view, ids, segments, where=where), expected)
+    assert len(calls) == 2
+    for cached in rng.choice(ids[:999], len(ids)), np.roll(np.arange(len(ids)), 1), ids * (data[:, 0] < 0):
+        np.testing.assert_array_equal(sa.segment_sum(data, cached, segments), sums(data[None], cached, segments)[0])
     assert len(calls) == 2
 
 

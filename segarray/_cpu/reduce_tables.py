@@ -41,17 +41,18 @@ _SEGMENTS_PER_MERGE = 2048
 #: Moving small rows to their windows costs less than leaping about in a table of this size.
 _MOVED_ROW_BYTES, _DISTANT_BYTES = 16, 3 * _SHARED_BYTES
 #: A partition writes to at most so many places at once.
-_MOST_PARTS = 1 << 11
+_MOST_PARTS = 1 << 12
+_SAMPLED_ROWS, _SELDOM = 2048, 32
 
 
 def _power_of_two(most: int) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
-def _are_scattered(ids: Array, shift: int) -> bool:
-    """Whether nearly every row of a sample leaves the window of the row before. A hub's rows stay in cache anyway."""
-    windows = ids.reshape(-1)[ids.size // 2 :][:FEW_ROWS] >> shift
-    return bool(8 * np.count_nonzero(windows[1:] == windows[:-1]) < windows.size)
+def _are_scattered(ids: Array) -> bool:
+    """Whether a sample's slots seldom share a cache line. Those of a hub, of a few ids or of a near order do."""
+    lines = np.sort(ids.reshape(-1)[ids.size // 2 :][:_SAMPLED_ROWS] >> 3)
+    return bool(_SELDOM * np.count_nonzero(lines[1:] == lines[:-1]) < lines.size)
 
 
 def plan(
@@ -134,14 +135,12 @@ def plan(
         starts, ends = np.zeros(parts, INT32), np.full(parts, rows, INT32)
         return parts > 1 or table_bytes > _SHARED_BYTES, window, 1, stage(starts, ends, window, parts, threads)
 
-    def in_windows(arguments: tuple[Any, ...], starts: Array, shift: int) -> None:
-        parts = -(-segments >> shift)
-        tasks = min(4 * pool.threads_for(work), parts // 2 + 1)  # Each has a table, and they must fit the budget.
-        run(arguments, False, 1 << shift, 1, stage(starts, starts[1:], 1 << shift, parts, tasks))
+    def in_windows(arguments: tuple[Any, ...], starts: Array, shift: int, tasks: int) -> None:
+        run(arguments, False, 1 << shift, 1, stage(starts, starts[1:], 1 << shift, -(-segments >> shift), tasks))
 
     shift = _power_of_two(_NEAR_BYTES // slot_bytes).bit_length() - 1 if short else 0
     windows = -(-segments >> shift)
-    part_shift = max(_CACHED_BYTES // 2 // slot_bytes, segments // _MOST_PARTS, 1).bit_length() - 1
+    part_shift = max(_CACHED_BYTES // 2 // slot_bytes, 2 * segments // _MOST_PARTS, 1).bit_length() - 1
     may_move = shape[0] == 1 and not any(gathered) and row_bytes <= _MOVED_ROW_BYTES and table_bytes > _DISTANT_BYTES
     scans = windows > 1 if short else repeatable or rows > FEW_ROWS
 
@@ -151,17 +150,18 @@ def plan(
         is_sorted = scans and find_offsets(ids, offsets := np.empty(windows + 2, INT32), shift)
         if is_sorted and not short:
             return offsets
-        ids = masked_ids(ids, where)
+        ids, threads = masked_ids(ids, where), pool.threads_for(work)
         arguments = data, ids, result, *others, outer_stride, row_stride
         if is_sorted:
-            in_windows(arguments, offsets, shift)
+            in_windows(arguments, offsets, shift, 4 * threads)
             return None
         offsets = ids  # Frees them.
-        if may_move and row_stride == width and _are_scattered(ids, part_shift):
+        if may_move and row_stride == width and _are_scattered(ids):
             starts, ids, data = partition(ids, segments, part_shift, data, variant.data.itemsize, width)
-            in_windows((data, ids, *arguments[2:]), starts, part_shift)
+            # Each task has a table, and together they must fit the budget.
+            in_windows((data, ids, *arguments[2:]), starts, part_shift, min(4 * threads, segments >> part_shift + 1))
         else:
-            run(arguments, *in_any_order(pool.threads_for(work)))
+            run(arguments, *in_any_order(threads))
         return None
 
     return reduce
