@@ -82,13 +82,14 @@ def test_a_segment_of_values_far_from_the_others(target, rows, odd, dtype):
     check_reduce(target, "segment_sum", data, ids, 5000, axis=1)
 
 
-def test_a_lone_float64_keeps_every_bit(target, rows):
+@pytest.mark.parametrize("dtype", [F64])
+def test_a_lone_float64_keeps_every_bit(target, rows, dtype):
     rng = np.random.default_rng(0)
     data, ids = (
         rng.uniform(1, 2, rows) * rng.choice([-1, 1], rows) / 2 ** rng.integers(0, 50, rows),
         rng.permutation(rows),
     )
-    result = sa.segment_sum(target.array(data), target.array(ids.astype(np.int32)), rows)
+    result = sa.segment_sum(target.array(data.astype(dtype)), target.array(ids.astype(np.int32)), rows)
     assert_same_bits(target.read(result)[ids], data)
 
 
