@@ -75,6 +75,7 @@ def test_softmax_forms(target, form, shape, axis):
         (F64, (700, 24), 0, True, "dense"),
         (F32, (9, 7, 40), (0, 2), False, "transposed"),
         (F32, (40, 9000), -1, False, "broadcast-columns"),
+        (BF16, (1001, 5), -1, False, "off-by-an-element"),
     ],
 )
 @pytest.mark.exhaustive(but=["transposed"])

@@ -87,6 +87,12 @@ def test_layouts_of_other_item_sizes(target, dtype):
         check_softmax(target, "softmax", LAYOUTS[layout](logits(7, 100, dtype=dtype)))
 
 
+@pytest.mark.targets("emulated", "cupy")
+@pytest.mark.parametrize(("dtype", "width"), [(FLOAT16, 5), (FLOAT16, 63), (FLOAT64, 2)])
+def test_narrow_rows_that_start_off_a_vector(target, dtype, width):
+    check_softmax(target, TWO, LAYOUTS["off-by-an-element"](logits(1001, width, dtype=dtype)))
+
+
 @pytest.mark.parametrize("dtype", [BOOL, *INTEGERS, *FLOATS])
 @pytest.mark.exhaustive(but=["uint8", "int64", "float16", "bfloat16", "float32", "float64"])
 def test_each_dtype(target, dtype):

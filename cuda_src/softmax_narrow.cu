@@ -21,16 +21,16 @@ struct Arguments {
 
 constexpr int BLOCK_ROWS = THREADS * ROWS, BLOCK_CELLS = BLOCK_ROWS * WIDTH;
 
-template <class T> void copy_cells(T* to, const T* from, int count) {
-  constexpr int VECTOR = 16 / sizeof(T), ROUNDS = (BLOCK_CELLS / VECTOR + THREADS - 1) / THREADS;
+template <int BYTES, class T> void copy_cells(T* to, const T* from, int count) {
+  constexpr int VECTOR = BYTES / sizeof(T), ROUNDS = (BLOCK_CELLS / VECTOR + THREADS - 1) / THREADS;
   const int vectors = count / VECTOR;
-  uint4 held[ROUNDS];
+  Word<BYTES> held[ROUNDS];
 #pragma unroll
   for (int i = 0, at = threadIdx.x; i < ROUNDS; ++i, at += THREADS)
-    if (at < vectors) held[i] = reinterpret_cast<const uint4*>(from)[at];
+    if (at < vectors) held[i] = reinterpret_cast<const Word<BYTES>*>(from)[at];
 #pragma unroll
   for (int i = 0, at = threadIdx.x; i < ROUNDS; ++i, at += THREADS)
-    if (at < vectors) reinterpret_cast<uint4*>(to)[at] = held[i];
+    if (at < vectors) reinterpret_cast<Word<BYTES>*>(to)[at] = held[i];
   const int last = vectors * VECTOR + threadIdx.x;
   if (last < count) to[last] = from[last];
 }
@@ -44,8 +44,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Argum
 
   const i64 first = i64(blockIdx.x) * BLOCK_ROWS;
   const int rows = lesser<i64>(BLOCK_ROWS, a.rows - first);
-  if (!TRANSPOSED) copy_cells(inputs, a.x + first * WIDTH, rows * WIDTH);
-  if (PAIRS) copy_cells(cotangents, a.cotangents + first * WIDTH, rows * WIDTH);
+  if (!TRANSPOSED) copy_cells<X_ALIGNMENT>(inputs, a.x + first * WIDTH, rows * WIDTH);
+  if (PAIRS) copy_cells<COTANGENT_ALIGNMENT>(cotangents, a.cotangents + first * WIDTH, rows * WIDTH);
   __syncthreads();
 
   Value held[TRANSPOSED ? ROWS : 1][WIDTH];
@@ -90,5 +90,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_narrow(const Argum
   }
   if (FORM == LOGSUMEXP) return;
   __syncthreads();
-  copy_cells(a.result + first * WIDTH, outputs, rows * WIDTH);
+  copy_cells<16>(a.result + first * WIDTH, outputs, rows * WIDTH);
 }

@@ -175,7 +175,7 @@ def _plan(program: Program, job: Job) -> None:
     }
     width = math.prod(axis.size for axis in columns)
     itemsize = max(x.layout.dtype.itemsize, result.layout.dtype.itemsize * job.normalizes)
-    are_dense = all(each.layout.is_dense and not each.layout.misalignment for each in (x, scale) if each)
+    are_dense = all(each.layout.is_dense for each in (x, scale) if each)
     are_rows = len(columns) == 1 and (columns[0].strides[0] == 1 or width == 1)
     transposed = _is_narrow_transposed(job, result.layout.dtype)
     if transposed or (job.is_plain and are_dense and are_rows and _is_narrow(width, itemsize)):
@@ -188,6 +188,8 @@ def _plan(program: Program, job: Job) -> None:
             ROWS=each,
             SCALED=bool(scale),
             TRANSPOSED=transposed,
+            X_ALIGNMENT=math.gcd(VECTOR_BYTES, x.layout.misalignment),
+            COTANGENT_ALIGNMENT=math.gcd(VECTOR_BYTES, scale.layout.misalignment if scale else 0),
             **types,
         )
         count, number = (
