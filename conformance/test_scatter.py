@@ -103,6 +103,14 @@ def test_short_lines(target, reduce, shape, axis, count):
 
 
 @pytest.mark.targets("emulated", "cupy")
+@pytest.mark.parametrize("reduce", [None, "sum", "max"])
+def test_lines_as_long_as_shared_memory_holds(target, reduce):
+    most = (device_of(target).shared_bytes - 1024) // 24
+    for cells, count in (2561, 700), (most, 1025), (most, 3 * most), (most + 1, most + 1):
+        check(target, (3, cells), indices("gather", (3, cells), 1, count), 1, reduce)
+
+
+@pytest.mark.targets("emulated", "cupy")
 def test_no_part_of_a_short_product_overflows(target):
     values = target.floats([2.0**100] * 20 + [2.0**-100] * 20)
     assert_equal(target, sa.scatter(target.floats([1, 3]), [1] * 40, values, 0, reduce="prod"), [1, 3])

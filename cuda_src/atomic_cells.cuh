@@ -3,13 +3,21 @@
 #include "fixed_point.cuh"
 #include "reductions.cuh"
 
+// Shared memory adds 64 bits only by compare-and-swap, which crawls when threads meet. Halves and a carry do not.
+inline void add_word(void* word, u64 value) {
+  if (!__isShared(word)) return void(atomicAdd(static_cast<u64*>(word), value));
+  u32* halves = static_cast<u32*>(word);
+  const u32 high = (value + atomicAdd(halves, u32(value))) >> 32;
+  if (high) atomicAdd(halves + 1, high);
+}
+
 template <class A> void atomic_join(Sum<A>* cell, Sum<A> other) {
-  if constexpr (is_same<A, i64>) atomicAdd(reinterpret_cast<u64*>(&cell->value), u64(other.value));
+  if constexpr (sizeof(A) == 8 && !is_float<A>) add_word(cell, other.value);
   else atomicAdd(&cell->value, other.value);
 }
 inline void add_words(i64* high, i64* low, Fixed other) {
-  if (other.value) atomicAdd(reinterpret_cast<u64*>(high), u64(other.value));
-  if (other.low) atomicAdd(reinterpret_cast<u64*>(low), u64(other.low));
+  if (other.value) add_word(high, other.value);
+  if (other.low) add_word(low, other.low);
 }
 inline void atomic_join(Fixed* cell, Fixed other) { add_words(&cell->value, &cell->low, other); }
 template <class A> void atomic_join(Mean<A>* cell, Mean<A> other) { atomicAdd(&cell->value, other.value); }

@@ -35,7 +35,7 @@ struct Sums : Unit {
       } else {
         const Fixed words = window.split(value);
         favourite.join(cell, {words.value});
-        if (words.low) atomicAdd(low + cell, u64(words.low));
+        if (words.low) add_word(low + cell, words.low);
       }
     });
     favourite.flush();

@@ -70,6 +70,7 @@ def dense_calls():
     for shape in (301, 10), (41, 128), (3, 4099), (100, 4096), (67, 20_001), (1, 300_001):
         sa.softmax(values(*shape))
     sa.softmax(values(5, 3001).T)
+    sa.softmax(values(5006, dtype=np.float16)[1:].reshape(-1, 5))
     sa.softmax(values(70_001, 5), 0)
     sa.logsumexp(values(2, 100_000, dtype=np.float16))
     sa.log_softmax(values(3000, 64), 0, where=values(3000, 1) > 0, scale=values(64))
@@ -83,6 +84,7 @@ def dense_calls():
     for reduce in None, "sum", "prod", "max":
         sa.scatter(values(50, 77), integers(77, 50, 31), values(50, 31), 1, reduce=reduce)
         sa.scatter(values(5, 77), integers(77, 5, 1100), values(5, 1100), 1, reduce=reduce)
+        sa.scatter(values(2, 6000), integers(6000, 2, 7000), values(2, 7000), 1, reduce=reduce)
         sa.scatter(values(50, 77), integers(50, 31, 77), values(31, 77), 0, reduce=reduce)
         sa.scatter(values(500), integers(500, 9_000), values(9_000), 0, reduce=reduce)
 

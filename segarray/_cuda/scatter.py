@@ -96,9 +96,9 @@ def plan(program: Program, primitive: Scatter, x: Operand, values: Operand | Non
         )
     if x.layout.size and indices.layout.size and dtype not in COMPLEX_PARTS:
         # Whole rows are better taken by the segment kernels.
-        by_rows = outer * inner > 1
-        by_atomics = not by_rows and bool(values) and scatter_cells.atomics_suit(primitive, x.layout, indices.layout)
-        if scatter_cells.lists_suit(primitive, x.layout, indices.layout, by_rows, by_atomics):
+        by_rows, problem = outer * inner > 1, (program.device, primitive, x.layout, indices.layout)
+        by_atomics = not by_rows and bool(values) and scatter_cells.atomics_suit(*problem)
+        if scatter_cells.lists_suit(*problem, by_rows, by_atomics):
             return scatter_cells.by_lists(program, primitive, x, values, indices)
         if by_atomics and values:
             return scatter_cells.by_atomics(program, primitive, x, values, indices)

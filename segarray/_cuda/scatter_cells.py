@@ -9,13 +9,20 @@ from .._reductions import MAX, PROD, SUM
 from .._types import FLOATS, INT32, INTEGERS, UINT64, DType, Shape
 from . import affine, strided
 from .atomics import cell_dtype, fixed_point_bits
+from .device import Device
 from .layout import Layout, dense_strides, vector_length
 from .program import Argument, Operand, Program, bits_of, ceil_power_of_two, divide_up, floor_power_of_two
 
 _THREADS = 256
 _FEW_VALUES = 8
-#: Cells in shared memory, at up to 24 bytes each.
-_BLOCK_CELLS, _MOST_BLOCK_CELLS = 1024, 2560
+#: Sums queue up at so few cells that get so many values each.
+_CROWDED_CELLS, _CROWDING_VALUES = 6144, 2048
+_MOST_THREADS = 1024
+#: The least cells that a block keeps in shared memory. It gets a thread for so many of a line's cells or values.
+_BLOCK_CELLS, _THREAD_CELLS, _THREAD_VALUES = 1024, 10, 32
+_SUM_CELL_BYTES = 24
+#: Lines with more values get a block each only if there are enough to keep the device busy.
+_MOST_LONE_VALUES = 20_480
 #: The cells of a slice of columns take this part of the cache, if it has enough columns and values.
 _SLICE_PART, _LEAST_SLICE_COLUMNS, _LEAST_SLICE_VALUES = 4, 16, 1 << 19
 
@@ -31,14 +38,13 @@ def target_strides(axis: int, x: Shape) -> tuple[Shape, int]:
     return (*strides[:axis], 0, *strides[axis + 1 :]), strides[axis]
 
 
-def _line_cells(axis: int, x: Shape, indices: Shape) -> int | None:
+def _line_cells(device: Device, axis: int, x: Shape, indices: Shape) -> int | None:
     """The cells of `x` under each position on the axes before `axis`, if a block can take several such lines whole."""
     cells, rows = math.prod(x[axis:]), math.prod(indices[axis:])
-    return (
-        cells
-        if axis and x[:axis] == indices[:axis] and cells <= _MOST_BLOCK_CELLS and rows <= 8 * _MOST_BLOCK_CELLS
-        else None
-    )
+    # The kernels have a few words of their own there.
+    fits = cells * _SUM_CELL_BYTES <= device.shared_bytes - 1024
+    pays = rows <= _MOST_LONE_VALUES or 4 * math.prod(x[:axis]) >= device.multiprocessors
+    return cells if axis and x[:axis] == indices[:axis] and fits and pays else None
 
 
 def _cell_type(primitive: Scatter, dtype: DType) -> DType:
@@ -50,12 +56,13 @@ def _fault(program: Program, indices: Operand, bound: int) -> tuple[Argument, in
     return program.fault(IndexError, BAD_INDEX, bound, indices.layout.dtype == UINT64)
 
 
-def atomics_suit(primitive: Scatter, x: Layout, indices: Layout) -> bool:
+def atomics_suit(device: Device, primitive: Scatter, x: Layout, indices: Layout) -> bool:
     # Beyond a block's lines, fixed point pays only if most cells get a value. The segment kernels are the better
     # at many values for each cell, since they combine those on chip.
-    reduction, in_lines = primitive.reduction, bool(_line_cells(primitive.axis, x.shape, indices.shape))
+    reduction, in_lines = primitive.reduction, bool(_line_cells(device, primitive.axis, x.shape, indices.shape))
     if reduction is SUM and x.dtype in FLOATS and x.dtype.itemsize <= 4:
-        return in_lines or indices.size >= x.size
+        is_crowded = x.size <= _CROWDED_CELLS and indices.size >= _CROWDING_VALUES * x.size
+        return in_lines or (indices.size >= x.size and not is_crowded)
     is_exact = reduction is None or reduction.selects or (reduction is SUM and x.dtype in INTEGERS)
     return is_exact and (in_lines or indices.size < _FEW_VALUES * x.size)
 
@@ -67,12 +74,15 @@ def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand
     axes = strided.merge(strided.axes_of(shape, indices.layout.strides, x_strides), 2)
     offset, bound = strided.offset_type([indices.layout, x.layout]), x.layout.shape[axis]
     unit_rows, unit_cells = rows, cells = indices.layout.size, x.layout.size
-    if line := _line_cells(axis, x.layout.shape, shape):
+    threads = _THREADS
+    if line := _line_cells(program.device, axis, x.layout.shape, shape):
         line_rows = math.prod(shape[axis:])
         lines = divide_up(_BLOCK_CELLS, max(line, line_rows))
         unit_rows, unit_cells = lines * line_rows, lines * line
+        wanted = max(line // _THREAD_CELLS, line_rows // _THREAD_VALUES, _THREADS)
+        threads = min(ceil_power_of_two(wanted), _MOST_THREADS)
     reduction, value = primitive.reduction or MAX, _cell_type(primitive, value)
-    name, cell_bytes, hot_bytes = "scatter_sum", 24, 8
+    name, cell_bytes, hot_bytes = "scatter_sum", _SUM_CELL_BYTES, 8
     types: dict[str, DType | str | int] = {}
     if reduction.selects or value not in FLOATS:
         accumulator = reduction.accumulator(value, value) if primitive.reduction else INT32
@@ -82,7 +92,7 @@ def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand
         types["WRITES"] = not primitive.reduction
     kernel = program.kernel(
         name,
-        _THREADS,
+        threads,
         cell_bytes * unit_cells if line else 0,
         VALUE=value,
         ID=indices.layout.dtype,
@@ -112,10 +122,10 @@ def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand
     )
 
 
-def lists_suit(primitive: Scatter, x: Layout, indices: Layout, by_rows: bool, by_atomics: bool) -> bool:
+def lists_suit(device: Device, primitive: Scatter, x: Layout, indices: Layout, by_rows: bool, by_atomics: bool) -> bool:
     axis, most = primitive.axis, _LISTED_ROWS
-    if by_atomics and _line_cells(axis, x.shape, indices.shape):
-        most = max(_MOST_ROWS_IN_BLOCK, x.shape[axis] // 4)
+    if by_atomics and _line_cells(device, axis, x.shape, indices.shape):
+        most = min(max(_MOST_ROWS_IN_BLOCK, x.shape[axis] // 4), most // 2)
     elif by_atomics or by_rows:
         most = min(max(_MOST_RIVALLED_ROWS, x.shape[axis] // _FEW_VALUES), most)
     return indices.shape[axis] <= most
