@@ -304,8 +304,9 @@ def test_more_than_2_to_the_32_elements(target):
 
 @on_eager
 @pytest.mark.usefixtures("release_memory")
-def test_so_many_segments_that_sorting_takes_four_passes(target):
-    case = Case("shuffled-power-law", 500_000, 2**27 + 2**25)
+@pytest.mark.parametrize(("rows", "segments"), [(500_000, 2**27 + 2**25), (1_100_000, 2**28 + 2**25)])
+def test_so_many_segments_that_sorting_takes_four_or_five_passes(target, rows, segments):
+    case = Case("shuffled-power-law", rows, segments)
     data, ids = case.data(dtype=UINT8) | 1, case.ids()
     used, compact = np.unique(ids, return_inverse=True)
     result = target.read(sa.segment_max(target.array(data), target.array(ids), case.segments))

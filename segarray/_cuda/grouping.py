@@ -8,6 +8,8 @@ from .program import Operand, Pointer, Program, divide_up
 _THREADS = 512
 #: A thread for each digit.
 _MOST_DIGIT_BITS = 9
+#: Many digits leave each a run too short to fill sectors. With many rows, that costs more than another pass.
+_MANY_ROWS, _MANY_ROWS_DIGIT_BITS = 1 << 20, 7
 #: Fewer blocks make the grid's barriers cheaper.
 _LEAST_BLOCK_ITEMS = 3584
 #: Of `segment_ids.cu`, whose runs have four rows.
@@ -23,10 +25,10 @@ def state_of(offsets: Pointer, num_segments: int) -> Pointer:
     return offsets.moved(4 * (num_segments + 1))
 
 
-def sort_passes(num_segments: int) -> tuple[int, int]:
+def sort_passes(rows: int, num_segments: int) -> tuple[int, int]:
     """The passes, and the bits in each, that sort keys up to `num_segments`: the key of dropped rows."""
     bits = max(num_segments.bit_length(), 1)
-    passes = divide_up(bits, _MOST_DIGIT_BITS)
+    passes = divide_up(bits, _MANY_ROWS_DIGIT_BITS if rows > _MANY_ROWS else _MOST_DIGIT_BITS)
     return passes, divide_up(bits, passes)
 
 
@@ -50,7 +52,7 @@ def group_ids(
     rows, dtype = ids.layout.size, ids.layout.dtype
     kernel = program.kernel("group_ids", _THREADS, ID=dtype, STRICT=strict, COARSE=coarseness > 0)
     blocks = _blocks(kernel, max(rows, num_segments // 4))
-    passes, digit_bits = sort_passes(num_segments) if order else (0, 0)
+    passes, digit_bits = sort_passes(rows, num_segments) if order else (0, 0)
     spare_order, *keys = (program.scratch(4 * rows if passes > least else 0) for least in (1, 0, 1))
     program.launch(
         kernel,

@@ -17,7 +17,7 @@ _THREADS = 256
 
 #: Reordering pays once it saves this many bytes of reads for each index, and shorter slices scatter too finely.
 _REORDER_BYTES = 256
-#: As many as one pass of the sort can tell apart.
+#: As many as the sort tells apart in one pass, or in two short ones.
 _MOST_BUCKETS = 511
 _BUCKETS_IN_CACHE = 8
 
@@ -113,7 +113,8 @@ def launch(program: Program, search: Search, result: Operand) -> None:
     size, cell_bytes = result.layout.size // vector, vector * dtype.itemsize
     state, order = _reorder(program, indices, axes, search.bound, cell_bytes)
     offset = strided.offset_type([x.layout, indices.layout, result.layout, Layout.dense((search.bound,), dtype)])
-    cells = 4 if cell_bytes == VECTOR_BYTES else 8
+    # Small cells that share an index are few bytes in flight.
+    cells = 4 if cell_bytes == VECTOR_BYTES else 16 if cell_bytes <= 4 and axes[0].strides == (1, 0) else 8
     kernel = program.kernel(
         "lookup",
         _THREADS,
