@@ -206,3 +206,10 @@ def test_compiles_as_one_graph(floats, ints):
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     arguments = floats(4, 3), ints(LINE), ints([0, 1, 1, 3])
     torch.testing.assert_close(outcome(compiled, (ours, *arguments), {}), outcome(layer, (torch, *arguments), {}))
+
+
+@pytest.mark.targets("torch-cpu")
+def test_a_compiled_lookup_refuses_a_negative_index(floats, ints):
+    compiled = torch.compile(lambda *x: ours.index_select(x[0], 0, x[1]), fullgraph=True, backend="aot_eager")
+    with pytest.raises(IndexError, match="out of range"):
+        compiled(floats(4, 3), ints([0, -1]))

@@ -57,7 +57,8 @@ def check_indices(index: Tensor, bound: int) -> None:
 
 def take_rows(src: Tensor, index: Tensor, dim: int) -> Tensor:
     """`take`, but a negative index is out of range: read as unsigned, it is past the end."""
-    if index.dtype in _UNSIGNED and not is_recording():
+    # A program that is saved keeps to dtypes that every torch can store.
+    if index.dtype in _UNSIGNED and not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
         return sa.take(src, index.view(_UNSIGNED[index.dtype]), axis=dim)
     check_indices(index, src.shape[dim])
     return sa.take(src, index, axis=dim)
