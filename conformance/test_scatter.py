@@ -187,6 +187,15 @@ def test_a_sum_does_not_stall(target, dtype, rows, value):
         check_scatter(target, np.zeros(2, dtype), np.zeros(rows, INT32), values, 0, reduce="sum")
 
 
+@pytest.mark.targets("emulated", "cupy")
+@pytest.mark.parametrize(("shape", "count"), [((2,), 9000), ((3, 17), 2000)], ids=str)
+def test_crowded_cells_take_values_of_any_size(target, shape, count):
+    positions = indices("gather", shape, 0, count)
+    values = (values_for("sum", positions.shape).T * np.geomspace(1e-30, 1e30, count, dtype=FLOAT32)).T
+    for some in values, values[::-1], with_specials(values, 1, [np.inf]):
+        check_scatter(target, values_for("sum", shape), positions, some, 0, reduce="sum")
+
+
 @pytest.mark.parametrize("dtype", [FLOAT16])
 def test_a_float16_sum_is_rounded_once(target, dtype):
     data, values = np.array([-60_000, 1], dtype), np.array([60_000, 60_000, 2048, 1], dtype)

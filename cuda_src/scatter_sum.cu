@@ -22,7 +22,11 @@ struct Sums : Unit {
   // Adds the values that are in that window, and returns a bit for each window that has others.
   u32 add(int number, Window window) const {
     u32 others = 0;
-    Favourite<Sum<i64>> favourite{reinterpret_cast<Sum<i64>*>(high)};
+    // Updates of CROWDED cells would queue up, so each block first adds to words of its own.
+    u64* const words_here = CROWDED ? reinterpret_cast<u64*>(dynamic_shared()) : high;
+    for (u32 i = threadIdx.x; CROWDED && i < 2 * cells; i += THREADS) words_here[i] = 0;
+    if (CROWDED) __syncthreads();
+    Favourite<Sum<i64>> favourite{reinterpret_cast<Sum<i64>*>(words_here)};
     for_values(number == SAMPLED_WINDOW, [&](u32 cell, Value given, u32) {
       const f64 value = convert<f64>(given);
       if (value == 0) return;
@@ -35,10 +39,13 @@ struct Sums : Unit {
       } else {
         const Fixed words = window.split(value);
         favourite.join(cell, {words.value});
-        if (words.low) add_word(low + cell, words.low);
+        if (words.low) add_word(words_here + a.unit_cells + cell, words.low);
       }
     });
     favourite.flush();
+    if (CROWDED) __syncthreads();
+    for (u32 i = threadIdx.x; CROWDED && i < 2 * cells; i += THREADS)
+      if (words_here[i]) add_word(high + i, words_here[i]);
     return others;
   }
 

@@ -81,6 +81,7 @@ def dense_calls():
     sa.affine(values(41, 6401).T, values(41), 1.0)
     sa.take(values(100, 36), integers(100, 333), axis=0)
     sa.gather(values(50, 77), integers(99, 50, 31), 1, mode="skip")
+    sa.scatter(values(7), integers(7, 20_000), values(20_000), 0, reduce="sum")
     for reduce in None, "sum", "prod", "max":
         sa.scatter(values(50, 77), integers(77, 50, 31), values(50, 31), 1, reduce=reduce)
         sa.scatter(values(5, 77), integers(77, 5, 1100), values(5, 1100), 1, reduce=reduce)

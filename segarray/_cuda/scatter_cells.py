@@ -14,9 +14,8 @@ from .layout import Layout, dense_strides, vector_length
 from .program import Argument, Operand, Program, bits_of, ceil_power_of_two, divide_up, floor_power_of_two
 
 _THREADS = 256
-_FEW_VALUES = 8
-#: Sums queue up at so few cells that get so many values each.
-_CROWDED_CELLS, _CROWDING_VALUES = 6144, 2048
+#: For each cell.
+_FEW_VALUES, _CROWDING_VALUES = 8, 512
 _MOST_THREADS = 1024
 #: The least cells that a block keeps in shared memory. It gets a thread for so many of a line's cells or values.
 _BLOCK_CELLS, _THREAD_CELLS, _THREAD_VALUES = 1024, 10, 32
@@ -38,13 +37,16 @@ def target_strides(axis: int, x: Shape) -> tuple[Shape, int]:
     return (*strides[:axis], 0, *strides[axis + 1 :]), strides[axis]
 
 
+def _fit_in_block(device: Device, cells: int) -> bool:
+    # The kernels have a few words of their own in shared memory.
+    return cells * _SUM_CELL_BYTES <= device.shared_bytes - 1024
+
+
 def _line_cells(device: Device, axis: int, x: Shape, indices: Shape) -> int | None:
     """The cells of `x` under each position on the axes before `axis`, if a block can take several such lines whole."""
     cells, rows = math.prod(x[axis:]), math.prod(indices[axis:])
-    # The kernels have a few words of their own there.
-    fits = cells * _SUM_CELL_BYTES <= device.shared_bytes - 1024
     pays = rows <= _MOST_LONE_VALUES or 4 * math.prod(x[:axis]) >= device.multiprocessors
-    return cells if axis and x[:axis] == indices[:axis] and fits and pays else None
+    return cells if axis and x[:axis] == indices[:axis] and _fit_in_block(device, cells) and pays else None
 
 
 def _cell_type(primitive: Scatter, dtype: DType) -> DType:
@@ -61,8 +63,7 @@ def atomics_suit(device: Device, primitive: Scatter, x: Layout, indices: Layout)
     # at many values for each cell, since they combine those on chip.
     reduction, in_lines = primitive.reduction, bool(_line_cells(device, primitive.axis, x.shape, indices.shape))
     if reduction is SUM and x.dtype in FLOATS and x.dtype.itemsize <= 4:
-        is_crowded = x.size <= _CROWDED_CELLS and indices.size >= _CROWDING_VALUES * x.size
-        return in_lines or (indices.size >= x.size and not is_crowded)
+        return in_lines or indices.size >= x.size
     is_exact = reduction is None or reduction.selects or (reduction is SUM and x.dtype in INTEGERS)
     return is_exact and (in_lines or indices.size < _FEW_VALUES * x.size)
 
@@ -83,17 +84,21 @@ def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand
         threads = min(ceil_power_of_two(wanted), _MOST_THREADS)
     reduction, value = primitive.reduction or MAX, _cell_type(primitive, value)
     name, cell_bytes, hot_bytes = "scatter_sum", _SUM_CELL_BYTES, 8
-    types: dict[str, DType | str | int] = {}
+    types: dict[str, DType | str | int]
+    is_crowded = False
     if reduction.selects or value not in FLOATS:
         accumulator = reduction.accumulator(value, value) if primitive.reduction else INT32
         cell = cell_dtype(reduction, accumulator)
         name, cell_bytes, hot_bytes = "scatter_exact", cell.itemsize, cell.itemsize
         types = {"REDUCTION": reduction.name.title(), "ACCUMULATOR": accumulator, "CELL": cell}
         types["WRITES"] = not primitive.reduction
+    else:
+        is_crowded = not line and rows >= _CROWDING_VALUES * cells and _fit_in_block(program.device, cells)
+        threads, types = _MOST_THREADS if is_crowded else threads, {"CROWDED": is_crowded}
     kernel = program.kernel(
         name,
         threads,
-        cell_bytes * unit_cells if line else 0,
+        cell_bytes * unit_cells if line or is_crowded else 0,
         VALUE=value,
         ID=indices.layout.dtype,
         IN_BLOCK=bool(line),
@@ -107,7 +112,7 @@ def by_atomics(program: Program, primitive: Scatter, x: Operand, values: Operand
     if not _LEAST_SLICE_COLUMNS <= sliced < columns or rows // columns * sliced < _LEAST_SLICE_VALUES:
         columns = sliced = 1
     blocks = (
-        divide_up(cells, unit_cells) if line else min(divide_up(max(rows, cells), 4 * _THREADS), kernel.resident_blocks)
+        divide_up(cells, unit_cells) if line else min(divide_up(max(rows, cells), 4 * threads), kernel.resident_blocks)
     )
     result = program.results[0].pointer
     memory = result if line or cell_bytes == value.itemsize else program.scratch(cell_bytes * cells)

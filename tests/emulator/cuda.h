@@ -150,8 +150,9 @@ INTEGER_ATOMICS(long long)
 INTEGER_ATOMICS(unsigned long long)
 #undef INTEGER_ATOMICS
 
-// The way for shared memory is right for any, and has more to test.
-inline bool __isShared(const void*) { return true; }
+// Kernels use this only to pick between two right ways, so odd words take one and even words the other.
+inline bool __isShared(const void* at) { return (unsigned long long)at / 8 % 2; }
+
 inline double atomicAdd(double* at, double x) { return emulator::exchange(at, *at + x); }
 // The hardware's flushes subnormals, in global memory at least.
 inline float atomicAdd(float* at, float x) {
